@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.24)
+project(tilefold VERSION 0.1.0 LANGUAGES CXX)
+
+option(TILEFOLD_TESTS "Build the C++ tests" OFF)
+option(TILEFOLD_PYTHON "Build the Python module" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/dependencies.cmake)
+
+# What the library's own sources, its tests and its bindings compile with.
+add_library(tilefold_internal INTERFACE)
+target_include_directories(tilefold_internal INTERFACE src)
+target_link_libraries(tilefold_internal INTERFACE fmt::fmt-header-only hwy::hwy)
+# Contraction would change the float32 coordinates, and a result's bits from one compiler to the next.
+target_compile_options(tilefold_internal INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off;-fno-math-errno>")
+# Of x86's targets only AVX2 (bit 9) and AVX-512 (bit 8) are worth their build time, besides the
+# fallbacks (bits 61 and 62). Arm's baseline, NEON, needs no dispatch.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_compile_definitions(tilefold_internal INTERFACE HWY_COMPILE_ONLY_STATIC)
+else()
+  target_compile_definitions(tilefold_internal INTERFACE HWY_DISABLED_TARGETS=0x7CFF)
+endif()
+
+add_library(tilefold STATIC)
+add_library(tilefold::tilefold ALIAS tilefold)
+target_compile_features(tilefold PUBLIC cxx_std_20)
+target_include_directories(tilefold PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(tilefold PRIVATE $<BUILD_INTERFACE:tilefold_internal> OpenMP::OpenMP_CXX)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+target_sources(tilefold PRIVATE ${sources})

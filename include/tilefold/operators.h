@@ -1,0 +1,178 @@
+// The operators: plain structs of options, which mean what they mean in PyTorch.
+//
+// The number of spatial axes is the length of any per-axis list, or comes from the weight or a
+// `bi` or `tri` mode. With none of these, a tensor of 4 or 5 axes is taken to be batched.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+#include <variant>
+
+namespace tilefold {
+
+inline constexpr int kMaxSpatialAxes = 3;
+
+/// An option that is absent, one value for all spatial axes (`3`), or a value for each (`{3, 5}`).
+template <class Value>
+class PerAxis {
+ public:
+  PerAxis() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): lets `.stride = 2` read as it does in Python.
+  PerAxis(Value for_all_axes) : values_{for_all_axes, for_all_axes, for_all_axes}, given_(true) {}
+  PerAxis(std::initializer_list<Value> values) {
+    for (const Value& value : values) push_back(value);
+  }
+
+  void push_back(Value value) {
+    if (axes_ == kMaxSpatialAxes) throw std::invalid_argument("there are at most 3 spatial axes");
+    values_[axes_++] = value;
+    given_ = true;
+  }
+  bool given() const { return given_; }
+  /// The length of the list; 0 if the option is absent or one value serves all axes.
+  int axes() const { return axes_; }
+  Value operator[](int axis) const { return values_[axis]; }
+  Value value_or(int axis, Value fallback) const { return given_ ? values_[axis] : fallback; }
+
+  bool operator==(const PerAxis&) const = default;
+
+ private:
+  std::array<Value, kMaxSpatialAxes> values_{};
+  int axes_ = 0;
+  bool given_ = false;
+};
+
+using Extents = PerAxis<std::int64_t>;
+
+/// Padding that makes the output ceil(input / stride) long, or input * stride for `ConvTranspose`.
+enum class AutoPadding : std::uint8_t {
+  none,
+  same,        ///< An odd unit goes to the end.
+  same_lower,  ///< An odd unit goes to the start.
+};
+
+struct AvgPool {
+  Extents kernel_size{};
+  Extents stride{};         ///< `kernel_size` if absent.
+  Extents padding{};        ///< At the start of each axis; less than the dilated window.
+  Extents padding_after{};  ///< At the end; `padding` if absent.
+  AutoPadding auto_padding = AutoPadding::none;
+  Extents dilation{};
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  std::int64_t divisor_override = 0;  ///< 0 means none. A negative divisor is valid.
+
+  bool operator==(const AvgPool&) const = default;
+};
+
+/// In `output_size`, leaves that axis as it is.
+inline constexpr std::int64_t kKeepSize = std::numeric_limits<std::int64_t>::min();
+
+struct AdaptiveAvgPool {
+  Extents output_size{};
+
+  bool operator==(const AdaptiveAvgPool&) const = default;
+};
+
+/// How max pooling numbers the winning element.
+enum class IndexFormat : std::uint8_t {
+  plane,                ///< (z * H + y) * W + x, as in PyTorch.
+  tensor,               ///< The same, after all earlier planes, as in ONNX. Forward only.
+  tensor_column_major,  ///< ONNX with `storage_order` 1. Forward only.
+};
+
+struct MaxPool {
+  Extents kernel_size{};
+  Extents stride{};
+  Extents padding{};
+  Extents padding_after{};
+  AutoPadding auto_padding = AutoPadding::none;
+  Extents dilation{};
+  bool ceil_mode = false;
+  bool return_indices = false;
+  IndexFormat index_format = IndexFormat::plane;
+
+  bool operator==(const MaxPool&) const = default;
+};
+
+struct AdaptiveMaxPool {
+  Extents output_size{};
+  bool return_indices = false;
+
+  bool operator==(const AdaptiveMaxPool&) const = default;
+};
+
+enum class Mode : std::uint8_t {
+  nearest,
+  nearest_exact,
+  linear,  ///< On any number of axes, as are `cubic`, `area` and `lanczos`.
+  bilinear,
+  trilinear,
+  cubic,
+  bicubic,
+  tricubic,
+  area,
+  lanczos,
+};
+
+/// The rules of ONNX's Resize, under its own names, for the modes nearest, linear and cubic.
+struct OnnxResize {
+  enum class Transformation : std::uint8_t {
+    half_pixel,
+    half_pixel_symmetric,
+    pytorch_half_pixel,
+    align_corners,
+    asymmetric,
+    tf_half_pixel_for_nn,
+    tf_crop_and_resize,  ///< Forward only.
+  };
+  enum class Rounding : std::uint8_t { round_prefer_floor, round_prefer_ceil, floor, ceil };
+  enum class AspectRatio : std::uint8_t { stretch, not_larger, not_smaller };
+
+  Transformation coordinate_transformation_mode = Transformation::half_pixel;
+  Rounding nearest_mode = Rounding::round_prefer_floor;
+  AspectRatio keep_aspect_ratio_policy = AspectRatio::stretch;  ///< Over all spatial axes.
+  double cubic_coeff_a = -0.75;
+  bool exclude_outside = false;
+  PerAxis<double> roi_start{};  ///< 0 if absent.
+  PerAxis<double> roi_end{};    ///< 1 if absent.
+  double extrapolation_value = 0;
+
+  bool operator==(const OnnxResize&) const = default;
+};
+
+struct Interpolate {
+  Extents size{};  ///< Give either this or `scale_factor`.
+  PerAxis<double> scale_factor{};
+  Mode mode = Mode::nearest;
+  bool align_corners = false;
+  bool recompute_scale_factor = false;
+  bool antialias = false;
+  bool half_pixel_centers = false;
+  std::optional<OnnxResize> onnx{};  ///< Replaces PyTorch's coordinates and borders.
+
+  bool operator==(const Interpolate&) const = default;
+};
+
+/// The weight's axes are (input channels, output channels / groups, kernel...). Forward only.
+struct ConvTranspose {
+  Extents stride{};
+  Extents padding{};
+  Extents padding_after{};
+  AutoPadding auto_padding = AutoPadding::none;
+  Extents output_padding{};
+  std::int64_t groups = 1;
+  Extents dilation{};
+  Extents output_size{};  ///< ONNX's `output_shape`: the padding is derived from it.
+
+  bool operator==(const ConvTranspose&) const = default;
+};
+
+using Operator =
+    std::variant<AvgPool, AdaptiveAvgPool, MaxPool, AdaptiveMaxPool, Interpolate, ConvTranspose>;
+
+}  // namespace tilefold

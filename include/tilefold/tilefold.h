@@ -1,0 +1,8 @@
+// tilefold: pooling, resize and transposed convolution. This header brings in the whole API.
+#pragma once
+
+#include "tilefold/errors.h"
+#include "tilefold/operators.h"
+#include "tilefold/plan.h"
+#include "tilefold/platform.h"
+#include "tilefold/tensor.h"

@@ -1,0 +1,25 @@
+// Dealing tasks to OpenMP's threads or the caller's.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "ops/integers.h"
+#include "tilefold/plan.h"
+
+namespace tilefold::cpu {
+
+// Roughly what it costs to wake the other threads and wait for them.
+inline constexpr double kWakeThreadsNs = 2500;
+
+// How many cores are worth waking for work that takes one core this long.
+int64_t useful_cores(double cost_ns, int64_t cores);
+
+// Calls `body` with ranges that together cover [0, tasks) once, on at most `max_threads` threads.
+// Each thread starts on its own contiguous share, so repeated calls find their data in the same
+// core's cache, and then helps the others. The first exception is rethrown once all have stopped.
+// After a fork, OpenMP's threads are gone and everything runs on the calling thread.
+void parallel_for(int64_t tasks, int64_t max_threads, const RunOptions& options,
+                  const std::function<void(Range)>& body);
+
+}  // namespace tilefold::cpu

@@ -1,0 +1,200 @@
+// The forward formulas: which inputs an output reads on one axis, and with what weights.
+//
+// Borders are folded in here: every tap lies inside [0, input_size), so no kernel clamps. The
+// rules are plain data and compile for the device, where CUDA plans fill their tables.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "ops/coordinates.h"
+#include "ops/integers.h"
+
+namespace tilefold {
+
+// The taps `first`, `first + step`, ... of one output. The step belongs to the whole axis.
+struct Run {
+  int64_t first;
+  int64_t count;
+};
+
+// Inputs in [low, high).
+struct Hull {
+  int64_t low;
+  int64_t high;
+};
+
+struct Filter {
+  enum class Curve : std::uint8_t { triangle, cubic, lanczos };
+  Curve curve = Curve::triangle;
+  double cubic_coefficient = -0.75;
+  double stretch = 1;          // Antialiasing widens the curve by this factor.
+  bool drops_outside = false;  // Otherwise taps beyond the border read the border.
+  bool normalized = false;
+
+  TILEFOLD_HOST_DEVICE double support() const {
+    return stretch * (curve == Curve::triangle ? 1 : curve == Curve::cubic ? 2 : 3);
+  }
+
+  TILEFOLD_HOST_DEVICE double at(double offset) const {
+    const double v = fabs(offset) / stretch;
+    if (curve == Curve::triangle) return v < 1 ? 1 - v : 0;
+    if (v == floor(v)) return v == 0 ? 1 : 0;  // Exactly, so that no infinity leaks through.
+    if (curve == Curve::cubic) {
+      const double a = cubic_coefficient;
+      if (v < 1) return ((a + 2) * v - (a + 3)) * v * v + 1;
+      return v < 2 ? a * (v - 1) * (v - 2) * (v - 2) : 0;
+    }
+    const double angle = 3.14159265358979323846 * v;
+    return v < 3 ? 3 * sin(angle) * sin(angle / 3) / (angle * angle) : 0;
+  }
+};
+
+struct AxisRule {
+  enum class Kind : std::uint8_t {
+    window,    // `kernel` taps from output * stride - pad_before
+    adaptive,  // [floor(o * I / O), ceil((o + 1) * I / O))
+    nearest,   // the one input nearest to `coordinates`, by `rounding`
+    filter,    // `filter`, centred on `coordinates`
+  };
+  // What a window's sum is divided by: nothing, its taps on the padded axis, or its real taps.
+  enum class Divisor : std::uint8_t { one, padded_taps, real_taps };
+  enum class Rounding : std::uint8_t { half_down, half_up, down, up };
+
+  Kind kind = Kind::window;
+  Divisor divisor = Divisor::one;
+  Rounding rounding = Rounding::down;
+  bool empty_outside = false;  // An output whose position is off the input has no taps.
+  int64_t input_size = 1;
+  int64_t output_size = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_before = 0;
+  int64_t pad_after = 0;
+  Coordinates coordinates{};
+  Filter filter{};
+
+  // Bounds on an output's taps. Both ends are monotonic in the output, which the taps themselves
+  // are not under dilation.
+  TILEFOLD_HOST_DEVICE Hull hull(int64_t output) const {
+    if (kind == Kind::window) {
+      const int64_t start = output * stride - pad_before;
+      return {clamped(start, 0, input_size),
+              clamped(start + (kernel - 1) * dilation + 1, 0, input_size)};
+    }
+    if (kind == Kind::adaptive) {
+      return {multiply_divide(output, input_size, 0, output_size).whole,
+              multiply_divide(output + 1, input_size, output_size - 1, output_size).whole};
+    }
+    const Position position = coordinates.at(output);
+    const Hull reach = kind == Kind::nearest ? nearest_reach(position) : filter_reach(position);
+    return {clamped(reach.low, 0, input_size - 1), clamped(reach.high, 1, input_size)};
+  }
+
+  TILEFOLD_HOST_DEVICE Run run(int64_t output) const {
+    const Hull bounds = hull(output);
+    if (dilation > 1) {
+      const int64_t start = output * stride - pad_before;
+      const int64_t first = start + round_up(greater(bounds.low - start, 0), dilation);
+      if (first >= bounds.high) return {bounds.low, 0};
+      return {first, ceil_divide(bounds.high - first, dilation)};
+    }
+    if (empty_outside && is_outside(coordinates.at(output))) return {bounds.low, 0};
+    return {bounds.low, bounds.high - bounds.low};
+  }
+
+  // A tap's weight is `raw_weight / normalizer`. The normalizer costs a pass over a filter's taps,
+  // so callers keep it for all the taps of one output.
+  TILEFOLD_HOST_DEVICE double normalizer(int64_t output) const {
+    if (kind == Kind::filter) return filter.normalized ? filter_total(output) : 1;
+    if (divisor == Divisor::one) return 1;
+    if (divisor == Divisor::real_taps) return static_cast<double>(greater(run(output).count, 1));
+    const int64_t room = input_size + pad_after - (output * stride - pad_before);
+    return static_cast<double>(clamped(ceil_divide(room, dilation), 1, kernel));
+  }
+
+  // For an input inside the output's hull. It is 0 between dilated taps.
+  TILEFOLD_HOST_DEVICE double raw_weight(int64_t output, int64_t input) const {
+    if (kind == Kind::filter) return filter_weight(coordinates.at(output), input);
+    return dilation == 1 || (input + pad_before - output * stride) % dilation == 0 ? 1 : 0;
+  }
+
+  TILEFOLD_HOST_DEVICE double filter_weight(Position position, int64_t input) const {
+    Hull taps{input, input + 1};
+    if (!filter.drops_outside && (input == 0 || input == input_size - 1)) {
+      const Hull reach = filter_reach(position);
+      if (input == 0) taps.low = reach.low;
+      if (input == input_size - 1) taps.high = reach.high;
+    }
+    return filter_sum(position, taps);
+  }
+
+  // The outputs whose hulls hold this input. Needs coordinates that do not run backwards.
+  TILEFOLD_HOST_DEVICE Run readers(int64_t input) const {
+    int64_t first = 0;
+    int64_t end = 0;
+    if (kind == Kind::window) {
+      first = ceil_divide(input + pad_before - (kernel - 1) * dilation, stride);
+      end = (input + pad_before) / stride + 1;
+    } else if (kind == Kind::adaptive) {
+      first = multiply_divide(input, output_size, 0, input_size).whole;
+      end = multiply_divide(input + 1, output_size, input_size - 1, input_size).whole;
+    } else {
+      first = first_output_past(input, &Hull::high);
+      end = first_output_past(input, &Hull::low);
+    }
+    first = clamped(first, 0, output_size);
+    return {first, clamped(end, first, output_size) - first};
+  }
+
+ private:
+  TILEFOLD_HOST_DEVICE bool is_outside(Position position) const {
+    return position.whole < 0 || position.whole + (position.fraction > 0 ? 1 : 0) >= input_size;
+  }
+
+  TILEFOLD_HOST_DEVICE Hull nearest_reach(Position position) const {
+    const bool next = (rounding == Rounding::half_down && position.fraction > 0.5) ||
+                      (rounding == Rounding::half_up && position.fraction >= 0.5) ||
+                      (rounding == Rounding::up && position.fraction > 0);
+    const int64_t input = position.whole + (next ? 1 : 0);
+    return {input, input + 1};
+  }
+
+  TILEFOLD_HOST_DEVICE Hull filter_reach(Position position) const {
+    const double support = filter.support();
+    return {position.whole + 1 + static_cast<int64_t>(floor(position.fraction - support)),
+            position.whole + 1 + static_cast<int64_t>(floor(position.fraction + support))};
+  }
+
+  TILEFOLD_HOST_DEVICE double filter_sum(Position position, Hull taps) const {
+    double sum = 0;
+    for (int64_t tap = taps.low; tap < taps.high; ++tap) {
+      sum += filter.at(static_cast<double>(tap - position.whole) - position.fraction);
+    }
+    return sum;
+  }
+
+  TILEFOLD_HOST_DEVICE double filter_total(int64_t output) const {
+    const Position position = coordinates.at(output);
+    const double total =
+        filter_sum(position, filter.drops_outside ? hull(output) : filter_reach(position));
+    return total == 0 ? 1 : total;
+  }
+
+  TILEFOLD_HOST_DEVICE int64_t first_output_past(int64_t input, int64_t Hull::* end) const {
+    int64_t low = 0;
+    int64_t high = output_size;
+    while (low < high) {
+      const int64_t middle = low + (high - low) / 2;
+      if (hull(middle).*end > input) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return low;
+  }
+};
+
+}  // namespace tilefold

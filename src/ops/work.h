@@ -1,0 +1,90 @@
+// Work: a validated problem in the terms that planners and kernels use.
+//
+// There are three kinds of work, whatever the operator. All tensors are seen with the five axes
+// (batch, channels, depth, height, width); missing ones have extent 1. The *source* is what a run
+// reads and the *result* what it writes, so in a backward pass the source is the gradient.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "ops/axis_map.h"
+#include "tilefold/plan.h"
+
+namespace tilefold {
+
+// Stated limits. They keep every product of an index and an option inside 64 bits.
+inline constexpr int64_t kMaxExtent = int64_t{1} << 40;    // An axis, window, stride or padding.
+inline constexpr int64_t kMaxElements = int64_t{1} << 56;  // A tensor.
+
+using Sizes = std::array<int64_t, kMaxSpatialAxes>;  // Depth, height, width.
+using AxisMaps = std::array<AxisMap, kMaxSpatialAxes>;
+
+constexpr int64_t product(const Sizes& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
+
+// result = scale * (the three maps applied to the source). uint8 is rounded and saturated once.
+struct WeightedSum {
+  AxisMaps maps{};
+  double scale = 1;
+  double fill = 0;  // The result where some axis has a run of no taps.
+
+  // A copy of bits, which takes any element type. Only with `empty_outside` can it meet `fill`.
+  bool is_copy() const;
+};
+
+// The first of the largest taps in row-major order, or the last NaN. A window without taps gives
+// the type's lowest value (-infinity for floats) and the index -1.
+//
+// Backward, each result adds up the sources whose windows have it as a tap and whose saved index
+// names it, in row-major order. Any other index adds nothing.
+struct Maximum {
+  AxisMaps windows{};  // Never transposed; `Work::direction` tells the passes apart.
+  bool with_indices = false;
+  IndexFormat index_format = IndexFormat::plane;
+  // An index is the sum of these times (batch, channel, z, y, x), counted on the whole input:
+  // that is, after adding each window's `source_origin`.
+  std::array<int64_t, 5> index_strides{};
+};
+
+// result[n, g * Co + c, i * stride - pad_before + j * dilation] += source[n, g * Ci + e, i] *
+// weight[g * Ci + e, c, j], on top of the bias. Results that no tap reaches hold the bias.
+struct Convolution {
+  int64_t groups = 1;
+  Sizes kernel{1, 1, 1};
+  Sizes stride{1, 1, 1};
+  Sizes dilation{1, 1, 1};
+  Sizes pad_before{};
+  Sizes pad_after{};
+  Sizes output_padding{};
+};
+
+struct Work {
+  std::string_view operator_name;  // For messages only.
+  DType dtype = DType::float32;
+  Layout layout = Layout::channels_first;
+  Direction direction = Direction::forward;
+  int spatial_axes = 0;  // They are the last of depth, height and width.
+  int leading_axes = 0;  // 2: batch and channels. 1: channels only.
+  int64_t batch = 1;
+  int64_t source_channels = 1;
+  int64_t result_channels = 1;  // Differs from the source's only in a convolution.
+  Sizes source_size{1, 1, 1};
+  Sizes result_size{1, 1, 1};
+  std::variant<WeightedSum, Maximum, Convolution> kind;
+
+  int64_t source_elements() const { return batch * source_channels * product(source_size); }
+  int64_t result_elements() const { return batch * result_channels * product(result_size); }
+  // With the caller's axes.
+  Shape source_shape() const;
+  Shape result_shape() const;
+};
+
+// "avg_pool" and so on.
+std::string_view name_of(const Operator& op);
+
+// Throws if the problem is invalid.
+Work make_work(const Problem& problem);
+
+}  // namespace tilefold
