@@ -1,0 +1,129 @@
+# Every target does its own set-up: missing system packages by apt, Python's into .venv.
+#
+#   make demo [IMAGE=photo.jpg]   run the operators on a photograph; needs no PyTorch
+#   make test                     the C++ and Python tests
+#   make lint                     formatters, linters and mypy
+#   make bench [BENCH='options']  the model cases against PyTorch, its peers and the floor
+#   make check-all                what is too slow for CI
+
+PYTHON ?= python3
+BUILD ?= build
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 1200
+
+BIN := $(CURDIR)/.venv/bin
+APT := scripts/install-packages
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cu' '*.cuh')
+
+# The development build puts the module beside the package's sources.
+export PYTHONPATH := $(CURDIR)/python
+# The wheel's build finds the development build's objects in the cache, and compiles nothing again.
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_CUDA_COMPILER_LAUNCHER := ccache
+export CMAKE_GENERATOR := Ninja
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+.NOTPARALLEL:
+.PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
+.PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
+.PHONY: fuzz-notation
+
+demo: module
+	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
+
+test: test-cpp test-python
+
+test-cpp: build
+	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+test-python: module .venv/develop.installed
+	$(BIN)/python -m pytest
+
+lint: configure .venv/develop.installed
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	scripts/tidy $(BIN)/clang-tidy $(BUILD) $(JOBS)
+
+format: .venv/develop.installed
+	$(BIN)/clang-format -i $(SOURCES)
+	$(BIN)/ruff format
+
+bench: module .venv/develop.installed
+	mkdir -p out
+	$(BIN)/python -m tilefold bench benchmarks/model_shapes.csv \
+	  --csv out/bench.csv --chart out/bench.png $(BENCH)
+
+clean:
+	rm -rf $(BUILD) out python/tilefold/*.so
+
+# Set-up
+
+packages:
+	@$(APT) g++ cmake ninja-build ccache git python3-dev python3-venv \
+	  libhwy-dev libfmt-dev libgtest-dev libgmock-dev
+
+.venv/bin/pip: | packages
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt requirements/demo.txt | .venv/bin/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+configure: packages .venv/demo.installed
+	cmake -B $(BUILD) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+
+module: configure
+	cmake --build $(BUILD) --target python/all
+
+build: configure
+	cmake --build $(BUILD)
+
+# Packaging. CI runs the first two.
+
+check-install: module
+	rm -rf $(BUILD)/installed $(BUILD)/example
+	cmake --install $(BUILD) --prefix $(BUILD)/installed --component development
+	cmake -S examples/cpp -B $(BUILD)/example -DCMAKE_PREFIX_PATH=$(abspath $(BUILD))/installed
+	cmake --build $(BUILD)/example
+	$(BUILD)/example/pool
+
+check-wheel: module .venv/develop.installed
+	rm -rf $(BUILD)/wheel dist/*.whl
+	$(BIN)/python -m build --wheel --no-isolation --outdir $(BUILD)/wheel
+	PATH="$(BIN):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
+	$(BIN)/python scripts/check_package.py dist/*.whl
+
+check-sdist: packages .venv/develop.installed
+	rm -f dist/*.tar.gz
+	$(BIN)/python -m build --sdist --no-isolation
+	$(BIN)/python scripts/check_package.py dist/*.tar.gz
+
+check-git: packages .venv/demo.installed
+	$(BIN)/python scripts/check_package.py git+file://$(CURDIR)
+
+# Too slow for CI
+
+check-all: check-sdist check-git check-clang check-highway fuzz-notation
+
+# $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
+define test-variant
+cmake -B $(BUILD)/$(1) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_CUDA=OFF $(2)
+cmake --build $(BUILD)/$(1)
+OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD)/$(1) --parallel $(JOBS) --output-on-failure
+endef
+
+check-clang: packages
+	@$(APT) clang-16 clang-tools-16 libomp-16-dev
+	$(call test-variant,clang,-DCMAKE_CXX_COMPILER=clang++-16)
+
+# With HIGHWAY_PREFIX, the Highway installed there; without, the release that CMake downloads.
+check-highway: packages
+	$(call test-variant,highway,$(if $(HIGHWAY_PREFIX),-DCMAKE_PREFIX_PATH=$(HIGHWAY_PREFIX),\
+	  -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON))
+
+fuzz-notation: module .venv/fuzz.installed
+	$(BIN)/python tests/fuzz/fuzz_notation.py -max_total_time=$(FUZZ_SECONDS) \
+	  -artifact_prefix=$(BUILD)/
