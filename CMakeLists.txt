@@ -37,3 +37,8 @@ target_link_libraries(tilefold PRIVATE $<BUILD_INTERFACE:tilefold_internal> Open
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 target_sources(tilefold PRIVATE ${sources})
+
+if(TILEFOLD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,144 @@
+#include "support/notation.h"
+
+#include <array>
+#include <charconv>
+#include <string_view>
+
+#include "ops/messages.h"
+#include "ops/work.h"
+#include "support/reference_axes.h"
+
+namespace tilefold::test {
+namespace {
+
+std::string text(int64_t value) { return value == kKeepSize ? "None" : std::to_string(value); }
+std::string text(Range range) { return text(range.begin) + ":" + text(range.end); }
+std::string text(bool value) { return value ? "True" : "False"; }
+std::string text(double value) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+}
+
+class Line {
+ public:
+  explicit Line(const Problem& problem) : axes_(spatial_axes(problem)) {
+    line_.append(name_of(problem.op)).append(" ").append(to_string(problem.input_shape));
+    if (!problem.weight_shape.empty()) word("weight_shape", to_string(problem.weight_shape));
+    std::visit([this](const auto& op) { options(op); }, problem.op);
+    list("output_region", problem.output_region);
+    if (problem.direction == Direction::backward) line_ += " --backward";
+    if (problem.layout == Layout::channels_last) line_ += " --layout channels_last";
+    if (problem.dtype != DType::float32) line_.append(" --dtype ").append(name_of(problem.dtype));
+  }
+
+  const std::string& str() const { return line_; }
+
+ private:
+  void word(std::string_view name, std::string_view value) {
+    line_.append(" ").append(name).append("=").append(value);
+  }
+
+  template <class Value>
+  void option(std::string_view name, Value value, Value usual = {}) {
+    if (value != usual) word(name, text(value));
+  }
+
+  template <class Choice>
+  void choice(std::string_view name, Choice value, std::initializer_list<const char*> names) {
+    if (value != Choice{}) word(name, names.begin()[static_cast<int>(value)]);
+  }
+
+  template <class Value>
+  void list(std::string_view name, const PerAxis<Value>& values) {
+    if (!values.given()) return;
+    std::string joined = text(values[0]);
+    for (int axis = 1; axis < lesser(axes_, kMaxSpatialAxes); ++axis) {
+      joined.append("x").append(text(values[axis]));
+    }
+    word(name, joined);
+  }
+
+  template <class Op>
+  void window(const Op& op) {
+    list("stride", op.stride);
+    if (op.padding_after.given()) {
+      PerAxis<Range> sides;
+      for (int axis = 0; axis < lesser(axes_, kMaxSpatialAxes); ++axis) {
+        sides.push_back({op.padding.value_or(axis, 0), op.padding_after[axis]});
+      }
+      list("padding", sides);
+    } else {
+      list("padding", op.padding);
+    }
+    choice("padding", op.auto_padding, {"", "same", "same_lower"});
+    list("dilation", op.dilation);
+  }
+
+  void options(const AvgPool& op) {
+    list("kernel_size", op.kernel_size);
+    window(op);
+    option("ceil_mode", op.ceil_mode);
+    option("count_include_pad", op.count_include_pad, true);
+    option("divisor_override", op.divisor_override);
+  }
+
+  void options(const AdaptiveAvgPool& op) { list("output_size", op.output_size); }
+
+  void options(const MaxPool& op) {
+    list("kernel_size", op.kernel_size);
+    window(op);
+    option("ceil_mode", op.ceil_mode);
+    option("return_indices", op.return_indices);
+    choice("index_format", op.index_format, {"plane", "tensor", "tensor_column_major"});
+  }
+
+  void options(const AdaptiveMaxPool& op) {
+    list("output_size", op.output_size);
+    option("return_indices", op.return_indices);
+  }
+
+  void options(const Interpolate& op) {
+    list("size", op.size);
+    list("scale_factor", op.scale_factor);
+    choice("mode", op.mode,
+           {"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "cubic", "bicubic",
+            "tricubic", "area", "lanczos"});
+    option("align_corners", op.align_corners);
+    option("recompute_scale_factor", op.recompute_scale_factor);
+    option("antialias", op.antialias);
+    option("half_pixel_centers", op.half_pixel_centers);
+    if (op.onnx) options(*op.onnx);
+  }
+
+  void options(const OnnxResize& onnx) {
+    option("onnx", true);
+    choice("coordinate_transformation_mode", onnx.coordinate_transformation_mode,
+           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+            "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+    choice("nearest_mode", onnx.nearest_mode,
+           {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    choice("keep_aspect_ratio_policy", onnx.keep_aspect_ratio_policy,
+           {"stretch", "not_larger", "not_smaller"});
+    option("cubic_coeff_a", onnx.cubic_coeff_a, -0.75);
+    option("exclude_outside", onnx.exclude_outside);
+    list("roi_start", onnx.roi_start);
+    list("roi_end", onnx.roi_end);
+    option("extrapolation_value", onnx.extrapolation_value);
+  }
+
+  void options(const ConvTranspose& op) {
+    window(op);
+    list("output_padding", op.output_padding);
+    option("groups", op.groups, int64_t{1});
+    list("output_size", op.output_size);
+  }
+
+  int axes_;
+  std::string line_;
+};
+
+}  // namespace
+
+std::string notation(const Problem& problem) { return Line(problem).str(); }
+
+}  // namespace tilefold::test
