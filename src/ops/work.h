@@ -76,6 +76,9 @@ struct Work {
 
   int64_t source_elements() const { return batch * source_channels * product(source_size); }
   int64_t result_elements() const { return batch * result_channels * product(result_size); }
+  // Null for a convolution.
+  const AxisMaps* maps() const;
+  AxisMaps* maps();
   // With the caller's axes.
   Shape source_shape() const;
   Shape result_shape() const;

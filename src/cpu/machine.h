@@ -1,0 +1,15 @@
+// The "cpu" platform's figures, read from this machine.
+#pragma once
+
+#include <vector>
+
+#include "tilefold/platform.h"
+
+namespace tilefold::cpu {
+
+// "cores", "target", "vector_bytes", "l1_bytes", "l2_bytes" and "l3_bytes". A cache size that the
+// system does not tell is unknown. The environment variable TILEFOLD_TARGET sets the default
+// target.
+std::vector<Fact> machine_figures(const std::vector<Fact>& overrides);
+
+}  // namespace tilefold::cpu

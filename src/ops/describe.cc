@@ -1,0 +1,91 @@
+#include "ops/describe.h"
+
+namespace tilefold {
+namespace {
+
+int count_spatial_axes(const Shape& shape, std::initializer_list<AxisHint> hints,
+                       const Work& work) {
+  AxisHint found{"", 0};
+  for (const AxisHint& hint : hints) {
+    if (hint.axes == 0) continue;
+    if (found.axes != 0 && found.axes != hint.axes) {
+      fail(work.operator_name, "{} is for {} spatial axes, but {} is for {}; they must agree",
+           found.argument, found.axes, hint.argument, hint.axes);
+    }
+    found = hint;
+  }
+  if (found.axes == 0) {
+    if (shape.size() >= 4) return shape.size() - 2;
+    fail(work.operator_name,
+         "cannot tell which axes of input {} are spatial; give {} as a tuple, with a value for "
+         "each spatial axis",
+         to_string(shape), hints.begin()->argument);
+  }
+  if (shape.size() < found.axes || shape.size() > found.axes + 2) {
+    fail(work.operator_name,
+         "{} is for {} spatial axes, so the input needs {} to {} axes, but is {}", found.argument,
+         found.axes, found.axes, found.axes + 2, to_string(shape));
+  }
+  return found.axes;
+}
+
+}  // namespace
+
+void read_input_shape(const Shape& shape, std::initializer_list<AxisHint> hints, Work& work,
+                      EmptyChannels empty_channels) {
+  work.spatial_axes = count_spatial_axes(shape, hints, work);
+  work.leading_axes = shape.size() - work.spatial_axes;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const bool is_channels = axis == work.leading_axes - 1;
+    const bool may_be_empty =
+        is_channels ? empty_channels == EmptyChannels::allowed : axis < work.leading_axes;
+    if (shape[axis] < (may_be_empty ? 0 : 1) || shape[axis] > kMaxExtent) {
+      fail(work.operator_name, "axis {} of input {} must have a size from {} to 2^40", axis,
+           to_string(shape), may_be_empty ? 0 : 1);
+    }
+  }
+  if (work.leading_axes == 2) work.batch = shape[0];
+  if (work.leading_axes >= 1) work.source_channels = shape[work.leading_axes - 1];
+  work.result_channels = work.source_channels;
+  for (int axis = 0; axis < work.spatial_axes; ++axis) {
+    work.source_size[slot_of(work, axis)] = shape[work.leading_axes + axis];
+  }
+}
+
+int64_t checked(const Work& work, std::string_view argument, int64_t value, int64_t least) {
+  if (value < least)
+    fail(work.operator_name, "{} must be at least {}, got {}", argument, least, value);
+  if (value > kMaxExtent)
+    fail(work.operator_name, "{} must be at most 2^40, got {}", argument, value);
+  return value;
+}
+
+Padding padding_of(const Work& work, int axis, const Extents& before, const Extents& after,
+                   AutoPadding automatic, int64_t total) {
+  const int64_t first = checked(work, "padding", before.value_or(axis, 0), 0);
+  const int64_t last = checked(work, "padding", after.value_or(axis, first), 0);
+  if (automatic == AutoPadding::none) return {first, last};
+  if (first != 0 || last != 0) {
+    fail(work.operator_name, "padding is both automatic and ({}, {}); give only one", first, last);
+  }
+  const int64_t smaller = greater(total, 0) / 2;
+  const int64_t larger = greater(total, 0) - smaller;
+  return automatic == AutoPadding::same ? Padding{smaller, larger} : Padding{larger, smaller};
+}
+
+int64_t dilated_window(const Work& work, int64_t kernel, int64_t dilation) {
+  if (saturating_product(kernel - 1, dilation) >= kMaxExtent) {
+    fail(work.operator_name, "kernel_size {} with dilation {} spans more than 2^40", kernel,
+         dilation);
+  }
+  return (kernel - 1) * dilation + 1;
+}
+
+AxisRule adaptive_rule(int64_t input_size, int64_t output_size, AxisRule::Divisor divisor) {
+  return {.kind = AxisRule::Kind::adaptive,
+          .divisor = divisor,
+          .input_size = input_size,
+          .output_size = output_size};
+}
+
+}  // namespace tilefold

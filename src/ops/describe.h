@@ -1,0 +1,55 @@
+// Each operator's part in making a `Work`: checking its options and building its maps.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "ops/messages.h"
+#include "ops/work.h"
+
+namespace tilefold {
+
+// Each takes a work that has only its name, type, layout and direction, and describes the forward
+// pass in it. `make_work` then turns that round or cuts it out.
+void describe(const AvgPool& pool, const Problem& problem, Work& work);
+void describe(const AdaptiveAvgPool& pool, const Problem& problem, Work& work);
+void describe(const MaxPool& pool, const Problem& problem, Work& work);
+void describe(const AdaptiveMaxPool& pool, const Problem& problem, Work& work);
+void describe(const Interpolate& resize, const Problem& problem, Work& work);
+void describe(const ConvTranspose& convolution, const Problem& problem, Work& work);
+
+// An argument that may tell the number of spatial axes; `axes` is 0 if it does not.
+struct AxisHint {
+  std::string_view argument;
+  int axes;
+};
+
+enum class EmptyChannels : std::uint8_t { refused, allowed };
+
+// Splits the input's shape into batch, channels and spatial axes.
+void read_input_shape(const Shape& shape, std::initializer_list<AxisHint> hints, Work& work,
+                      EmptyChannels empty_channels = EmptyChannels::refused);
+
+// Where the caller's spatial axis stands among depth, height and width.
+inline int slot_of(const Work& work, int axis) {
+  return kMaxSpatialAxes - work.spatial_axes + axis;
+}
+
+// Returns the value if it lies in [least, kMaxExtent].
+int64_t checked(const Work& work, std::string_view argument, int64_t value, int64_t least);
+
+struct Padding {
+  int64_t before;
+  int64_t after;
+};
+
+// The padding that was given for one axis, or else `total` split as `automatic` says.
+Padding padding_of(const Work& work, int axis, const Extents& before, const Extents& after,
+                   AutoPadding automatic, int64_t total);
+
+// (kernel - 1) * dilation + 1, checked.
+int64_t dilated_window(const Work& work, int64_t kernel, int64_t dilation);
+
+AxisRule adaptive_rule(int64_t input_size, int64_t output_size, AxisRule::Divisor divisor);
+
+}  // namespace tilefold

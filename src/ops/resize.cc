@@ -1,0 +1,120 @@
+// Resize: its arguments and output size. The rules are in resize_rules.cc.
+#include "ops/resize.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/describe.h"
+
+namespace tilefold {
+namespace {
+
+int axes_named_by(Mode mode) {
+  if (mode == Mode::bilinear || mode == Mode::bicubic) return 2;
+  return mode == Mode::trilinear || mode == Mode::tricubic ? 3 : 0;
+}
+
+void check_onnx_options(const Interpolate& resize, const Work& work) {
+  const OnnxResize& onnx = *resize.onnx;
+  if (resize.mode != Mode::nearest && !is_linear(resize.mode) && !is_cubic(resize.mode)) {
+    fail(work.operator_name, "ONNX's rules are for the modes nearest, linear and cubic");
+  }
+  if (resize.align_corners || resize.half_pixel_centers || resize.recompute_scale_factor) {
+    fail(work.operator_name,
+         "ONNX's rules replace align_corners, half_pixel_centers and recompute_scale_factor");
+  }
+  if (onnx.coordinate_transformation_mode == OnnxResize::Transformation::tf_crop_and_resize &&
+      work.direction == Direction::backward) {
+    fail(work.operator_name, "tf_crop_and_resize has no backward pass");
+  }
+  if (!std::isfinite(onnx.cubic_coeff_a)) {
+    fail(work.operator_name, "cubic_coeff_a must be finite, got {}", onnx.cubic_coeff_a);
+  }
+  constexpr double kFarthestRegion = 1024;
+  for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+    for (const double end : {onnx.roi_start[axis], onnx.roi_end[axis]}) {
+      if (!(std::abs(end) <= kFarthestRegion)) {
+        fail(work.operator_name, "roi must lie between -1024 and 1024, got {}", end);
+      }
+    }
+  }
+}
+
+void check_options(const Interpolate& resize, const Work& work) {
+  if (resize.size.given() == resize.scale_factor.given()) {
+    fail(work.operator_name, "give either size or scale_factor, got {}",
+         resize.size.given() ? "both" : "neither");
+  }
+  if (resize.recompute_scale_factor && resize.size.given()) {
+    fail(work.operator_name, "recompute_scale_factor goes with scale_factor, not with size");
+  }
+  if (resize.align_corners && (resize.half_pixel_centers || resize.mode == Mode::nearest_exact)) {
+    fail(work.operator_name, "align_corners and half_pixel_centers{} exclude each other",
+         resize.half_pixel_centers ? "" : ", which mode nearest-exact implies,");
+  }
+  if (resize.align_corners && resize.mode == Mode::area) {
+    fail(work.operator_name, "mode area takes no align_corners");
+  }
+  if (resize.antialias && (is_nearest(resize.mode) || resize.mode == Mode::area)) {
+    fail(work.operator_name, "antialias is for the linear, cubic and lanczos modes");
+  }
+  if (resize.onnx) check_onnx_options(resize, work);
+}
+
+// The one factor that ONNX's aspect-ratio policy gives all axes, or 0.
+double common_factor(const Interpolate& resize, const Work& work) {
+  using AspectRatio = OnnxResize::AspectRatio;
+  const AspectRatio policy =
+      resize.onnx ? resize.onnx->keep_aspect_ratio_policy : AspectRatio::stretch;
+  if (policy == AspectRatio::stretch || !resize.size.given()) return 0;
+  double common = 0;
+  for (int axis = 0; axis < work.spatial_axes; ++axis) {
+    const double factor = static_cast<double>(checked(work, "size", resize.size[axis], 1)) /
+                          static_cast<double>(work.source_size[slot_of(work, axis)]);
+    if (axis == 0 || (factor < common) == (policy == AspectRatio::not_larger)) common = factor;
+  }
+  return common;
+}
+
+ResizeAxis resize_axis(const Interpolate& resize, const Work& work, int axis) {
+  const int64_t input = work.source_size[slot_of(work, axis)];
+  const double common = common_factor(resize, work);
+  if (resize.size.given() && common == 0) {
+    return {axis, input, checked(work, "size", resize.size[axis], 1), 0};
+  }
+  const double factor = common != 0 ? common : resize.scale_factor[axis];
+  if (!(factor > 0) || std::isinf(factor)) {
+    fail(work.operator_name, "scale_factor must be positive and finite, got {}", factor);
+  }
+  const double output = std::floor(static_cast<double>(input) * factor + (common != 0 ? 0.5 : 0));
+  if (output < 1 || output > static_cast<double>(kMaxExtent)) {
+    fail(work.operator_name, "scale_factor {} turns size {} into {}, which is not from 1 to 2^40",
+         factor, input, output);
+  }
+  return {axis, input, static_cast<int64_t>(output), resize.recompute_scale_factor ? 0 : factor};
+}
+
+}  // namespace
+
+void describe(const Interpolate& resize, const Problem& problem, Work& work) {
+  check_options(resize, work);
+  const OnnxResize onnx = resize.onnx.value_or(OnnxResize{});
+  read_input_shape(problem.input_shape,
+                   {resize.size.given() ? AxisHint{"size", resize.size.axes()}
+                                        : AxisHint{"scale_factor", resize.scale_factor.axes()},
+                    {"mode", axes_named_by(resize.mode)},
+                    {"roi", onnx.roi_start.axes()},
+                    {"roi", onnx.roi_end.axes()}},
+                   work);
+  WeightedSum sum;
+  for (int index = 0; index < work.spatial_axes; ++index) {
+    const ResizeAxis axis = resize_axis(resize, work, index);
+    const AxisRule rule =
+        resize.onnx ? onnx_rule(resize, axis) : pytorch_rule(resize, axis, work.dtype);
+    sum.maps[slot_of(work, index)] = AxisMap::of(rule);
+    if (rule.empty_outside) sum.fill = onnx.extrapolation_value;
+  }
+  work.kind = sum;
+}
+
+}  // namespace tilefold

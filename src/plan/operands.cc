@@ -1,0 +1,216 @@
+#include "plan/operands.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "ops/messages.h"
+
+namespace tilefold {
+namespace {
+
+std::string to_string(Device device) {
+  return device.kind == Device::Kind::cpu ? "the CPU" : fmt::format("cuda:{}", device.index);
+}
+
+// The bytes that a tensor occupies, as axes in order of their stride.
+struct Footprint {
+  struct Axis {
+    int64_t stride;  // In bytes, never negative.
+    int64_t extent;  // Above 1.
+  };
+  std::string_view name;
+  std::uintptr_t begin = 0;
+  int64_t bytes = 0;  // From the first byte to the last; 0 if the tensor is empty.
+  int64_t element_bytes = 0;
+  std::array<Axis, Shape::kMaxRank> axes{};
+  int axis_count = 0;
+
+  // The span of the axes whose stride is less than `period`, if the others' are multiples of it.
+  int64_t span_within(int64_t period) const {
+    int64_t span = element_bytes;
+    for (int axis = 0; axis < axis_count; ++axis) {
+      if (axes[axis].stride % period != 0) span += axes[axis].stride * (axes[axis].extent - 1);
+    }
+    return span;
+  }
+};
+
+// Slices that interleave, such as two halves of each row, keep to their own part of some period.
+bool may_overlap(const Footprint& one, const Footprint& other) {
+  if (one.bytes == 0 || other.bytes == 0) return false;
+  if (one.begin >= other.begin + other.bytes || other.begin >= one.begin + one.bytes) return false;
+  const auto distance = static_cast<int64_t>(other.begin - one.begin);
+  for (const Footprint* tensor : {&one, &other}) {
+    for (int axis = 0; axis < tensor->axis_count; ++axis) {
+      const int64_t period = tensor->axes[axis].stride;
+      if (period == 0) continue;
+      const int64_t phase = distance - floor_divide(distance, period) * period;
+      if (one.span_within(period) <= phase && phase + other.span_within(period) <= period)
+        return false;
+    }
+  }
+  return true;
+}
+
+bool may_overlap_itself(const Footprint& tensor) {
+  if (tensor.bytes == 0) return false;
+  const std::span axes(tensor.axes.data(), tensor.axis_count);
+  for (const Footprint::Axis& axis : axes) {
+    int64_t span_inside = tensor.element_bytes;
+    for (const Footprint::Axis& inner : axes) {
+      if (&inner != &axis && inner.stride <= axis.stride)
+        span_inside += inner.stride * (inner.extent - 1);
+    }
+    if (span_inside > axis.stride) return true;
+  }
+  return false;
+}
+
+class Binder {
+ public:
+  Binder(const detail::PlanData& plan, Device device) : work_(plan.work), device_(device) {}
+
+  // `leading` of the tensor's axes come before the spatial ones.
+  Strided bind(std::string_view name, const ConstTensorView& view, const Shape& shape, DType dtype,
+               int leading) {
+    check(name, view, shape, dtype);
+    const Shape strides =
+        view.strides.empty() ? dense_strides(shape, Layout::channels_first) : view.strides;
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read their sources.
+    Strided strided{.data = static_cast<std::byte*>(const_cast<void*>(view.data))};
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const int slot = axis < leading ? 2 - leading + axis : Shape::kMaxRank - shape.size() + axis;
+      strided.strides[slot] = shape[axis] > 1 ? strides[axis] : 0;
+    }
+    record(name, view, strides);
+    return strided;
+  }
+
+  // The same for a tensor that is written. Bind those last.
+  Strided bind_result(std::string_view name, const TensorView& view, const Shape& shape,
+                      DType dtype) {
+    const Strided strided = bind(name, view, shape, dtype, work_.leading_axes);
+    const Footprint& written = bound_[count_ - 1];
+    if (may_overlap_itself(written)) {
+      fail(work_.operator_name,
+           "{} with strides {} overlaps itself; each element needs its own place", name,
+           tilefold::to_string(view.strides));
+    }
+    for (int earlier = 0; earlier < count_ - 1; ++earlier) {
+      if (may_overlap(written, bound_[earlier])) {
+        fail(work_.operator_name, "{} overlaps {}; they must not share memory", name,
+             bound_[earlier].name);
+      }
+    }
+    return strided;
+  }
+
+ private:
+  void check(std::string_view name, const ConstTensorView& view, const Shape& shape,
+             DType dtype) const {
+    const std::string_view op = work_.operator_name;
+    if (view.dtype != dtype) {
+      fail<TypeError>(op, "{} is {}, but must be {}", name, name_of(view.dtype), name_of(dtype));
+    }
+    if (view.shape != shape) {
+      fail(op, "{} has shape {}, but must have shape {}", name, tilefold::to_string(view.shape),
+           tilefold::to_string(shape));
+    }
+    if (!view.strides.empty() && view.strides.size() != shape.size()) {
+      fail(op, "{} has {} strides for {} axes", name, view.strides.size(), shape.size());
+    }
+    if (view.device != device_) {
+      fail(op, "{} is on {}, but the input is on {}; all operands must be on one device", name,
+           to_string(view.device), to_string(device_));
+    }
+  }
+
+  void record(std::string_view name, const ConstTensorView& view, const Shape& strides) {
+    Footprint& footprint = bound_[count_++];
+    footprint = {.name = name,
+                 .begin = reinterpret_cast<std::uintptr_t>(view.data),
+                 .element_bytes = size_of(view.dtype)};
+    if (std::ranges::find(view.shape, 0) != view.shape.end()) return;
+    if (view.data == nullptr) fail(work_.operator_name, "{} has no data", name);
+    footprint.bytes = footprint.element_bytes;
+    for (int axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.shape[axis] == 1) continue;
+      const int64_t stride = std::abs(greater(strides[axis], -INT64_MAX));
+      const int64_t reach = saturating_product(stride, view.shape[axis] - 1);
+      if (reach > kMaxElements) {
+        fail(work_.operator_name, "{} has strides {}, which span more than 2^56 elements", name,
+             tilefold::to_string(strides));
+      }
+      footprint.axes[footprint.axis_count++] = {stride * footprint.element_bytes, view.shape[axis]};
+      footprint.bytes += reach * footprint.element_bytes;
+      if (strides[axis] < 0) footprint.begin -= reach * footprint.element_bytes;
+    }
+  }
+
+  const Work& work_;
+  Device device_;
+  std::array<Footprint, 4> bound_;  // The most that any operator has.
+  int count_ = 0;
+};
+
+void expect(const Work& work, std::string_view name, bool given, bool wanted) {
+  if (given == wanted) return;
+  fail(work.operator_name, "this call {} {}", wanted ? "needs" : "takes no", name);
+}
+
+void check_device(const detail::PlanData& plan, std::string_view name, Device device) {
+  if (device.kind == plan.runs_on) return;
+  fail(plan.work.operator_name, "{} is on {}, but a plan for platform {} runs on {}", name,
+       to_string(device), plan.platform.name(),
+       plan.runs_on == Device::Kind::cpu ? "the CPU" : "a CUDA device");
+}
+
+}  // namespace
+
+Buffers bind_operands(const detail::PlanData& plan, const Operands& operands) {
+  const Work& work = plan.work;
+  const bool backward = work.direction == Direction::backward;
+  const bool convolves = std::holds_alternative<Convolution>(work.kind);
+  const auto* maximum = std::get_if<Maximum>(&work.kind);
+  const bool indexed = maximum != nullptr && maximum->with_indices;
+  const bool packed = operands.packed_weight != nullptr;
+  if (packed) expect(work, "packed weight", true, convolves);
+  expect(work, "weight", operands.weight.has_value(), convolves && !packed);
+  if (operands.bias) expect(work, "bias", true, convolves);
+  expect(work, "indices", operands.indices.has_value(), indexed && !backward);
+  expect(work, "saved_indices", operands.saved_indices.has_value(), indexed && backward);
+  const std::string_view source_name = backward ? "the gradient" : "the input";
+  check_device(plan, source_name, operands.input.device);
+
+  Binder binder(plan, operands.input.device);
+  Buffers buffers;
+  buffers.device = operands.input.device;
+  buffers.source =
+      binder.bind(source_name, operands.input, plan.source_shape, work.dtype, work.leading_axes);
+  if (operands.weight) {
+    buffers.weight =
+        binder.bind("the weight", *operands.weight, plan.problem.weight_shape, work.dtype, 2);
+  }
+  if (operands.bias) {
+    buffers.bias = binder.bind("the bias", *operands.bias, {work.result_channels}, work.dtype, 1);
+  }
+  if (operands.saved_indices) {
+    buffers.indices = binder.bind("indices", *operands.saved_indices, plan.source_shape,
+                                  DType::int64, work.leading_axes);
+  }
+  buffers.result = binder.bind_result("the output", operands.output, plan.result_shape, work.dtype);
+  if (operands.indices) {
+    buffers.indices =
+        binder.bind_result("indices", *operands.indices, plan.result_shape, DType::int64);
+  }
+  return buffers;
+}
+
+Strided bind_weight(const detail::PlanData& plan, const ConstTensorView& weight) {
+  expect(plan.work, "weight", true, std::holds_alternative<Convolution>(plan.work.kind));
+  check_device(plan, "the weight", weight.device);
+  return Binder(plan, weight.device)
+      .bind("the weight", weight, plan.problem.weight_shape, plan.work.dtype, 2);
+}
+
+}  // namespace tilefold

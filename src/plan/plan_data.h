@@ -1,0 +1,21 @@
+// What a `Plan` holds.
+#pragma once
+
+#include <string>
+
+#include "plan/policy.h"
+
+namespace tilefold {
+
+struct detail::PlanData {
+  Problem problem;
+  Platform platform;
+  std::string forced_template;
+  Work work;
+  Shape source_shape;
+  Shape result_shape;
+  Device::Kind runs_on;
+  Decision decision;  // Without a kernel if the result is empty.
+};
+
+}  // namespace tilefold

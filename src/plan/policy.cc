@@ -1,0 +1,75 @@
+#include "plan/policy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ops/messages.h"
+
+namespace tilefold {
+namespace {
+
+Decision choose_forced(std::span<const Template> templates, const Request& request,
+                       std::string_view forced) {
+  std::string reason;
+  std::vector<std::string_view> names;
+  for (const Template& candidate : templates) {
+    names.push_back(candidate.name);
+    if (candidate.name != forced) continue;
+    Admission admission = candidate.admit(request);
+    if (auto* admitted = std::get_if<Admitted>(&admission)) {
+      return {std::string(forced), {}, std::move(*admitted)};
+    }
+    reason = std::get<Declined>(admission).reason;
+  }
+  if (!reason.empty()) fail(request.work.operator_name, "template {} refuses: {}", forced, reason);
+  fail(request.work.operator_name, "platform {} has no template '{}' for this call; it has {}",
+       request.platform.name(), forced, fmt::join(names, ", "));
+}
+
+}  // namespace
+
+Decision choose(std::span<const Template> templates, Choice choice, const Request& request,
+                std::string_view forced) {
+  if (!forced.empty()) return choose_forced(templates, request, forced);
+  std::vector<Admission> admissions;
+  admissions.reserve(templates.size());
+  Admitted* best = nullptr;
+  for (const Template& candidate : templates) {
+    auto* admitted = std::get_if<Admitted>(&admissions.emplace_back(candidate.admit(request)));
+    if (admitted == nullptr) continue;
+    if (best == nullptr || admitted->cost_ns < best->cost_ns) best = admitted;
+    if (choice == Choice::first_admitted) break;
+  }
+  if (best == nullptr) throw std::logic_error("a policy's last template must admit everything");
+
+  Decision decision{.template_name = {}, .refusals = {}, .admitted = std::move(*best)};
+  decision.refusals.reserve(admissions.size());
+  for (size_t index = 0; index < admissions.size(); ++index) {
+    std::string name(templates[index].name);
+    const auto* admitted = std::get_if<Admitted>(&admissions[index]);
+    if (admitted == best) {
+      decision.template_name = std::move(name);
+    } else if (admitted != nullptr) {
+      decision.refusals.push_back(
+          {std::move(name), fmt::format("admits it, but at an estimated {:.2f} times the time",
+                                        admitted->cost_ns / decision.admitted.cost_ns)});
+    } else {
+      decision.refusals.push_back(
+          {std::move(name), std::move(std::get<Declined>(admissions[index]).reason)});
+    }
+  }
+  return decision;
+}
+
+int64_t integer_figure(const Platform& platform, std::string_view name) {
+  const auto* value = std::get_if<int64_t>(&platform.figure(name));
+  return value != nullptr ? *value : 0;
+}
+
+const Fact::Value* find_override(const std::vector<Fact>& overrides, std::string_view name) {
+  const auto found = std::ranges::find(overrides.rbegin(), overrides.rend(), name, &Fact::name);
+  return found != overrides.rend() ? &found->value : nullptr;
+}
+
+}  // namespace tilefold
