@@ -1,0 +1,248 @@
+// From a schedule and its buffers to launches. The host and CUDA share all of it, and differ only
+// in their *launcher*, which has two methods and must finish one launch before it starts the next:
+//
+//   launcher.tasks(body)   calls `body(task)` for each of `body.grid.tasks()`
+//   launcher.teams(body)   does the same for a body of big_window.h, a team for each task
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <variant>
+
+#include "simt/big_window.h"
+#include "simt/convolution.h"
+#include "simt/fast_paths.h"
+#include "simt/maximum.h"
+#include "simt/schedule.h"
+#include "simt/weighted_sum.h"
+
+namespace tilefold::simt {
+
+// These call `visit` with a value of the element type.
+template <class Visit>
+void with_float(DType dtype, const Visit& visit) {
+  if (dtype == DType::float32) visit(float{});
+  if (dtype == DType::float16) visit(Float16{});
+  if (dtype == DType::bfloat16) visit(BFloat16{});
+  if (dtype == DType::float64) visit(double{});
+}
+
+template <class Visit>
+void with_bits(DType dtype, const Visit& visit) {
+  const int bytes = size_of(dtype);
+  if (bytes == 1) visit(std::uint8_t{});
+  if (bytes == 2) visit(std::uint16_t{});
+  if (bytes == 4) visit(std::uint32_t{});
+  if (bytes == 8) visit(std::uint64_t{});
+}
+
+// Picks the body for one slab whose tables are filled, and launches it.
+template <class Index, class Launcher>
+class SlabLaunch {
+ public:
+  SlabLaunch(const Schedule& schedule, const Buffers& buffers, const Slab& slab,
+             const std::byte* tables, const Launcher& launcher)
+      : schedule_(schedule),
+        work_(schedule.work),
+        buffers_(buffers),
+        slab_(slab),
+        tables_(tables),
+        launcher_(launcher) {}
+
+  void operator()(const WeightedSum& sum) const {
+    if (sum.is_copy() && schedule_.path == Path::general) {
+      with_bits(work_.dtype, [&](auto bits) { copy<decltype(bits)>(sum); });
+    } else if (work_.dtype == DType::uint8) {
+      launcher_.tasks(SumChannels<std::uint8_t, Index, 1>{grid(), operands<std::uint8_t>(sum)});
+    } else {
+      with_float(work_.dtype, [&](auto element) { add_up(operands<decltype(element)>(sum)); });
+    }
+  }
+
+  void operator()(const Maximum& maximum) const {
+    if (work_.direction == Direction::backward) {
+      with_float(work_.dtype, [&](auto element) { maximum_backward<decltype(element)>(maximum); });
+    } else if (is_float(work_.dtype)) {
+      with_float(work_.dtype, [&](auto element) {
+        maximum_forward(maximum, narrow<decltype(element)>(-INFINITY));
+      });
+    } else {
+      const bool boolean = work_.dtype == DType::boolean;
+      const std::uint64_t lowest = boolean ? 0 : bits_of(-INFINITY, work_.dtype);
+      with_bits(work_.dtype,
+                [&](auto bits) { maximum_forward(maximum, static_cast<decltype(bits)>(lowest)); });
+    }
+  }
+
+  void operator()(const Convolution& convolution) const {
+    with_float(work_.dtype, [&](auto element) { convolve<decltype(element)>(convolution); });
+  }
+
+ private:
+  static constexpr int kChannelAxis = 1;
+  static constexpr int kWidthAxis = 4;
+
+  Grid<Index> grid(TaskShape shape = {}) const { return {work_, slab_, shape}; }
+
+  template <class Element>
+  static View<Element, Index> view(const Strided& tensor) {
+    View<Element, Index> view{tensor.data, {}};
+    for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+      view.strides[axis] = static_cast<Index>(tensor.strides[axis]);
+    }
+    return view;
+  }
+
+  template <class Real>
+  AxisTable<Real, Index> table(int axis) const {
+    const TableLayout& layout = schedule_.layouts[axis];
+    const auto* formula = reinterpret_cast<const AxisMap*>(tables_ + layout.formula_at);
+    return {reinterpret_cast<const Taps<Index>*>(tables_ + layout.runs_at),
+            reinterpret_cast<const Real*>(tables_ + layout.weights_at),
+            layout.form == Weights::formula ? formula : nullptr,
+            static_cast<Index>(slab_[axis].begin),
+            static_cast<Index>(lesser(layout.map.step(), layout.map.source_size)),
+            static_cast<Index>(layout.pitch),
+            layout.form == Weights::listed ? 1 : 0};
+  }
+
+  template <class Real>
+  Tables<Real, Index> tables() const {
+    return {table<Real>(0), table<Real>(1), table<Real>(2)};
+  }
+
+  template <class Element>
+  SumOperands<Element, Index> operands(const WeightedSum& sum) const {
+    using Real = SumType<Element>;
+    return {view<Element>(buffers_.source), view<Element>(buffers_.result), tables<Real>(),
+            static_cast<Real>(sum.scale), static_cast<Real>(sum.fill)};
+  }
+
+  bool packs_channels(int lanes) const {
+    return work_.result_channels % lanes == 0 && has_packs(buffers_.source, kChannelAxis, lanes) &&
+           has_packs(buffers_.result, kChannelAxis, lanes);
+  }
+  bool packs_result_rows(int lanes) const {
+    return slab_[2].begin % lanes == 0 && slab_[2].end % lanes == 0 &&
+           has_packs(buffers_.result, kWidthAxis, lanes);
+  }
+  bool packs_source_rows(int lanes) const {
+    return schedule_.layouts[2].map.step() == 1 && has_packs(buffers_.source, kWidthAxis, lanes);
+  }
+
+  template <class Bits>
+  void copy(const WeightedSum& sum) const {
+    if constexpr (!kIsWide<Index>) {
+      constexpr int kLanes = kPackLanes<Bits>;
+      if (packs_channels(kLanes)) return copy_packs<Bits, kLanes, 1>(sum);
+      if (packs_result_rows(kLanes)) return copy_packs<Bits, 1, kLanes>(sum);
+    }
+    copy_packs<Bits, 1, 1>(sum);
+  }
+
+  template <class Bits, int kChannels, int kWidth>
+  void copy_packs(const WeightedSum& sum) const {
+    launcher_.tasks(Copy<Bits, Index, kChannels, kWidth>{
+        grid({kChannels, kWidth}), view<Bits>(buffers_.source), view<Bits>(buffers_.result),
+        tables<float>(), static_cast<Bits>(bits_of(sum.fill, work_.dtype))});
+  }
+
+  template <class Element>
+  void add_up(const SumOperands<Element, Index>& operands) const {
+    if (schedule_.team) return add_up_in_teams(operands, *schedule_.team);
+    if (schedule_.path != Path::general) {
+      return launcher_.tasks(FastPaths<Element, Index>(schedule_.path, work_, slab_, operands));
+    }
+    if constexpr (!kIsWide<Index>) {
+      constexpr int kLanes = kPackLanes<Element>;
+      if (packs_channels(kLanes)) {
+        return launcher_.tasks(SumChannels<Element, Index, kLanes>{grid({kLanes, 1}), operands});
+      }
+      if (packs_result_rows(kLanes) && schedule_.max_taps() <= kBlockTerms) {
+        return launcher_.tasks(
+            SumWidth<Element>{grid({1, kLanes}), operands, packs_source_rows(kLanes)});
+      }
+    }
+    launcher_.tasks(SumChannels<Element, Index, 1>{grid(), operands});
+  }
+
+  template <class Element>
+  void add_up_in_teams(const SumOperands<Element, Index>& operands, Team team) const {
+    constexpr int kLanes = kPackLanes<Element>;
+    if constexpr (!kIsWide<Index>) {
+      if (team.across_channels && packs_channels(kLanes)) {
+        return launcher_.teams(
+            SumBigWindow<Element, Index, kLanes>{grid({kLanes, 1}), operands, team, false});
+      }
+    }
+    launcher_.teams(
+        SumBigWindow<Element, Index, 1>{grid(), operands, team, packs_source_rows(kLanes)});
+  }
+
+  template <class Element>
+  void maximum_forward(const Maximum& maximum, Element lowest) const {
+    launcher_.tasks(MaximumForward<Element, Index>{
+        grid(), view<Element>(buffers_.source), view<Element>(buffers_.result),
+        view<int64_t>(buffers_.indices), tables<float>(), Numbering(maximum), lowest});
+  }
+
+  template <class Element>
+  void maximum_backward(const Maximum& maximum) const {
+    launcher_.tasks(MaximumBackward<Element, Index>{
+        grid(), view<Element>(buffers_.source), view<Element>(buffers_.result),
+        view<int64_t>(buffers_.indices), tables<SumType<Element>>(), Numbering(maximum)});
+  }
+
+  template <class Element>
+  void convolve(const Convolution& convolution) const {
+    launcher_.tasks(Convolve<Element, Index>{
+        grid(), view<Element>(buffers_.source), view<Element>(buffers_.result),
+        view<Element>(buffers_.weight), view<Element>(buffers_.bias), tables<SumType<Element>>(),
+        KernelAxis<Index>(convolution, 0), KernelAxis<Index>(convolution, 1),
+        KernelAxis<Index>(convolution, 2),
+        static_cast<Index>(work_.source_channels / convolution.groups),
+        Divider<Index>(static_cast<Index>(work_.result_channels / convolution.groups))});
+  }
+
+  const Schedule& schedule_;
+  const Work& work_;
+  const Buffers& buffers_;
+  Slab slab_;
+  const std::byte* tables_;
+  const Launcher& launcher_;
+};
+
+template <class Launcher>
+void fill_tables(const Schedule& schedule, int64_t slab, std::byte* tables, bool wide,
+                 const Launcher& launcher) {
+  for (const FillTables& pass : schedule.fills(slab, tables, wide)) {
+    if (pass.grid.tasks() > 0) launcher.tasks(pass);
+  }
+}
+
+template <class Launcher>
+void run_slab(const Schedule& schedule, const Binding& binding, int64_t index,
+              const std::byte* tables, const Launcher& launcher) {
+  const Slab slab = schedule.slab(index);
+  if (binding.wide) {
+    std::visit(SlabLaunch<int64_t, Launcher>(schedule, binding.buffers, slab, tables, launcher),
+               schedule.work.kind);
+  } else {
+    std::visit(SlabLaunch<int32_t, Launcher>(schedule, binding.buffers, slab, tables, launcher),
+               schedule.work.kind);
+  }
+}
+
+// `tables` is `schedule.table_bytes` of the launcher's memory; its contents do not matter.
+template <class Launcher>
+void run_slabs(const Schedule& schedule, const Binding& binding, std::byte* tables,
+               const Launcher& launcher) {
+  for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
+    fill_tables(schedule, slab, tables, binding.wide, launcher);
+    run_slab(schedule, binding, slab, tables, launcher);
+  }
+}
+
+}  // namespace tilefold::simt

@@ -1,0 +1,76 @@
+// A schedule: all that is decided about a run of task bodies before any data is seen.
+//
+// The result is cut into slabs whose tables fit a budget. Nearly always there is just one.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "ops/work.h"
+#include "plan/kernel.h"
+#include "simt/big_window.h"
+#include "simt/paths.h"
+#include "simt/tables.h"
+
+namespace tilefold::simt {
+
+struct Options {
+  bool fast_paths = true;
+  bool wide = false;         // 64-bit indices, even where 32 would do.
+  std::optional<Team> team;  // Needs a weighted sum of floats whose maps have uniform runs.
+  // For one axis's runs and weights, and as much again for its normalizers.
+  int64_t table_budget = int64_t{1} << 20;
+};
+
+struct TableLayout {
+  AxisMap map;
+  Weights form = Weights::none;
+  int64_t pitch = 0;        // Weights for each result.
+  int64_t results = 1;      // In one slab.
+  int64_t normalizers = 0;  // That are kept at once.
+  // Bytes from the start of the tables.
+  int64_t runs_at = 0;
+  int64_t weights_at = 0;
+  int64_t normalizers_at = 0;
+  int64_t formula_at = 0;
+};
+
+// Strides and pointers, as bodies want them: an axis of extent 1 has the stride 0.
+struct Binding {
+  Buffers buffers;
+  bool wide = false;  // What the schedule says, unless the strides or the alignment need 64 bits.
+};
+
+struct Schedule {
+  Work work;
+  Path path = Path::general;
+  std::optional<Team> team;
+  bool wide = false;
+  std::array<TableLayout, kMaxSpatialAxes> layouts;
+  int64_t table_bytes = 0;  // At an address that is a multiple of `kPackBytes`.
+
+  Schedule(const Work& work, const Options& options);
+
+  int64_t slabs() const;
+  Slab slab(int64_t index) const;
+  // The sources that one result reads: on average, and at most.
+  double mean_taps() const;
+  int64_t max_taps() const;
+  // "path", "index_bits", "slabs" and "table_bytes".
+  std::vector<Fact> facts() const;
+
+  Binding bind(const Buffers& buffers) const;
+  // The two passes that turn the previous slab's tables into this one's. Either may have no tasks.
+  std::array<FillTables, 2> fills(int64_t slab_index, std::byte* tables, bool wide_indices) const;
+};
+
+// Whether each index on `axis` that is a multiple of `lanes` starts an aligned pack of elements.
+bool has_packs(const Strided& tensor, int axis, int lanes);
+
+// The bits of the nearest value of this type, in the low bytes.
+std::uint64_t bits_of(double value, DType dtype);
+
+}  // namespace tilefold::simt
