@@ -2,13 +2,14 @@
 #include "cpu/policy.h"
 
 #include "cpu/machine.h"
+#include "simt/host.h"
 
 namespace tilefold::cpu {
 namespace {
 
-std::vector<Template> resampling_templates() { return {}; }
+std::vector<Template> resampling_templates() { return {{"simt", simt::admit}}; }
 
-std::vector<Template> templates_for_convolution() { return {}; }
+std::vector<Template> templates_for_convolution() { return {{"simt", simt::admit}}; }
 
 Decision decide(const Request& request, std::string_view forced_template) {
   static const std::vector<Template> for_resampling = resampling_templates();
