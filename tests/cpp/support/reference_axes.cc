@@ -149,9 +149,10 @@ Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType
   }
 
   const bool exact = dtype == DType::float64 || longest > (1 << 16);
+  // Lanczos has antialiasing's coordinates and borders even where it is not stretched.
   const bool filters = resize.antialias || resize.mode == Mode::lanczos;
   Curve curve{.radius = radius_of(resize.mode), .drops_outside = filters, .normalizes = filters};
-  if (outputs == length && (curve.radius == 1 || resize.antialias)) {
+  if (outputs == length && (curve.radius == 1 || filters)) {
     return adaptive_windows(length, length, true);
   }
   if (resize.antialias) {
@@ -161,12 +162,12 @@ Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType
   for (int64_t output = 0; output < outputs; ++output) {
     const float middle = single(output) + 0.5F;
     double centre = 0;
-    if (resize.align_corners && !resize.antialias) {
+    if (resize.align_corners && !filters) {
       centre = exact ? ratio.position(real(output)) : single(output) * step;
     } else if (exact) {
       centre = ratio.position(real(output) + 0.5, -0.5);
     } else {
-      centre = resize.antialias ? double{middle * step} - 0.5 : std::fmaf(step, middle, -0.5F);
+      centre = filters ? double{middle * step} - 0.5 : std::fmaf(step, middle, -0.5F);
     }
     matrix[output] = curve.terms(centre, length);
   }
