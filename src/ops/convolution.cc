@@ -68,11 +68,6 @@ void describe(const ConvTranspose& convolution, const Problem& problem, Work& wo
   if (work.direction == Direction::backward) {
     fail(work.operator_name, "has no backward pass; its gradients stay with your framework");
   }
-  if (weight.size() < 3) {
-    fail(work.operator_name,
-         "weight {} needs 3 to 5 axes: (input channels, output channels / groups, kernel...)",
-         to_string(weight));
-  }
   int64_t elements = 1;
   for (const int64_t extent : weight) {
     elements = saturating_product(elements, checked(work, "each size of the weight", extent, 1));
@@ -80,15 +75,7 @@ void describe(const ConvTranspose& convolution, const Problem& problem, Work& wo
   if (elements > kMaxElements) {
     fail(work.operator_name, "weight {} has more than 2^56 elements", to_string(weight));
   }
-  read_input_shape(problem.input_shape,
-                   {{"weight", weight.size() - 2},
-                    {"stride", convolution.stride.axes()},
-                    {"padding", convolution.padding.axes()},
-                    {"padding", convolution.padding_after.axes()},
-                    {"output_padding", convolution.output_padding.axes()},
-                    {"dilation", convolution.dilation.axes()},
-                    {"output_size", convolution.output_size.axes()}},
-                   work);
+  read_input_shape(problem, work);
   if (work.leading_axes == 0) {
     fail(work.operator_name, "input {} needs a channel axis before its {} spatial axes",
          to_string(problem.input_shape), work.spatial_axes);

@@ -1,39 +1,10 @@
 #include "ops/describe.h"
 
 namespace tilefold {
-namespace {
 
-int count_spatial_axes(const Shape& shape, std::initializer_list<AxisHint> hints,
-                       const Work& work) {
-  AxisHint found{"", 0};
-  for (const AxisHint& hint : hints) {
-    if (hint.axes == 0) continue;
-    if (found.axes != 0 && found.axes != hint.axes) {
-      fail(work.operator_name, "{} is for {} spatial axes, but {} is for {}; they must agree",
-           found.argument, found.axes, hint.argument, hint.axes);
-    }
-    found = hint;
-  }
-  if (found.axes == 0) {
-    if (shape.size() >= 4) return shape.size() - 2;
-    fail(work.operator_name,
-         "cannot tell which axes of input {} are spatial; give {} as a tuple, with a value for "
-         "each spatial axis",
-         to_string(shape), hints.begin()->argument);
-  }
-  if (shape.size() < found.axes || shape.size() > found.axes + 2) {
-    fail(work.operator_name,
-         "{} is for {} spatial axes, so the input needs {} to {} axes, but is {}", found.argument,
-         found.axes, found.axes, found.axes + 2, to_string(shape));
-  }
-  return found.axes;
-}
-
-}  // namespace
-
-void read_input_shape(const Shape& shape, std::initializer_list<AxisHint> hints, Work& work,
-                      EmptyChannels empty_channels) {
-  work.spatial_axes = count_spatial_axes(shape, hints, work);
+void read_input_shape(const Problem& problem, Work& work, EmptyChannels empty_channels) {
+  const Shape& shape = problem.input_shape;
+  work.spatial_axes = spatial_axes_of(problem);
   work.leading_axes = shape.size() - work.spatial_axes;
   for (int axis = 0; axis < shape.size(); ++axis) {
     const bool is_channels = axis == work.leading_axes - 1;

@@ -1,7 +1,6 @@
 // Each operator's part in making a `Work`: checking its options and building its maps.
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
 
 #include "ops/messages.h"
@@ -18,16 +17,10 @@ void describe(const AdaptiveMaxPool& pool, const Problem& problem, Work& work);
 void describe(const Interpolate& resize, const Problem& problem, Work& work);
 void describe(const ConvTranspose& convolution, const Problem& problem, Work& work);
 
-// An argument that may tell the number of spatial axes; `axes` is 0 if it does not.
-struct AxisHint {
-  std::string_view argument;
-  int axes;
-};
-
 enum class EmptyChannels : std::uint8_t { refused, allowed };
 
 // Splits the input's shape into batch, channels and spatial axes.
-void read_input_shape(const Shape& shape, std::initializer_list<AxisHint> hints, Work& work,
+void read_input_shape(const Problem& problem, Work& work,
                       EmptyChannels empty_channels = EmptyChannels::refused);
 
 // Where the caller's spatial axis stands among depth, height and width.

@@ -43,13 +43,7 @@ AxisRule window_rule(const Pool& pool, const Work& work, int axis, Divisor divis
 template <class Pool>
 AxisMaps fixed_windows(const Pool& pool, const Problem& problem, Work& work, Divisor divisor) {
   if (!pool.kernel_size.given()) fail(work.operator_name, "kernel_size is required");
-  read_input_shape(problem.input_shape,
-                   {{"kernel_size", pool.kernel_size.axes()},
-                    {"stride", pool.stride.axes()},
-                    {"padding", pool.padding.axes()},
-                    {"padding", pool.padding_after.axes()},
-                    {"dilation", pool.dilation.axes()}},
-                   work);
+  read_input_shape(problem, work);
   AxisMaps maps;
   for (int axis = 0; axis < work.spatial_axes; ++axis) {
     maps[slot_of(work, axis)] = AxisMap::of(window_rule(pool, work, axis, divisor));
@@ -62,8 +56,7 @@ AxisMaps adaptive_windows(const Extents& output_size, const Problem& problem, Wo
                           Divisor divisor) {
   const bool averages = divisor != Divisor::one;
   if (!output_size.given()) fail(work.operator_name, "output_size is required");
-  read_input_shape(problem.input_shape, {{"output_size", output_size.axes()}}, work,
-                   averages ? EmptyChannels::allowed : EmptyChannels::refused);
+  read_input_shape(problem, work, averages ? EmptyChannels::allowed : EmptyChannels::refused);
   AxisMaps maps;
   for (int axis = 0; axis < work.spatial_axes; ++axis) {
     const int64_t input = work.source_size[slot_of(work, axis)];

@@ -9,11 +9,6 @@
 namespace tilefold {
 namespace {
 
-int axes_named_by(Mode mode) {
-  if (mode == Mode::bilinear || mode == Mode::bicubic) return 2;
-  return mode == Mode::trilinear || mode == Mode::tricubic ? 3 : 0;
-}
-
 void check_onnx_options(const Interpolate& resize, const Work& work) {
   const OnnxResize& onnx = *resize.onnx;
   if (resize.mode != Mode::nearest && !is_linear(resize.mode) && !is_cubic(resize.mode)) {
@@ -99,13 +94,7 @@ ResizeAxis resize_axis(const Interpolate& resize, const Work& work, int axis) {
 void describe(const Interpolate& resize, const Problem& problem, Work& work) {
   check_options(resize, work);
   const OnnxResize onnx = resize.onnx.value_or(OnnxResize{});
-  read_input_shape(problem.input_shape,
-                   {resize.size.given() ? AxisHint{"size", resize.size.axes()}
-                                        : AxisHint{"scale_factor", resize.scale_factor.axes()},
-                    {"mode", axes_named_by(resize.mode)},
-                    {"roi", onnx.roi_start.axes()},
-                    {"roi", onnx.roi_end.axes()}},
-                   work);
+  read_input_shape(problem, work);
   WeightedSum sum;
   for (int index = 0; index < work.spatial_axes; ++index) {
     const ResizeAxis axis = resize_axis(resize, work, index);

@@ -87,6 +87,9 @@ struct Work {
 // "avg_pool" and so on.
 std::string_view name_of(const Operator& op);
 
+// Needs only the ranks of the shapes. Throws if the arguments disagree, or leave it open.
+int spatial_axes_of(const Problem& problem);
+
 // Throws if the problem is invalid.
 Work make_work(const Problem& problem);
 
