@@ -42,3 +42,7 @@ if(TILEFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
 endif()
+
+if(TILEFOLD_PYTHON)
+  add_subdirectory(python)
+endif()

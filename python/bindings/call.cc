@@ -1,0 +1,274 @@
+#include "call.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <variant>
+
+#include "arrays.h"
+#include "ops/messages.h"
+#include "ops/work.h"
+
+namespace tilefold::python {
+namespace {
+
+bool huge_pages = true;
+
+// Faulting in a large result a small page at a time can take longer than computing it.
+void advise_huge_pages([[maybe_unused]] const TensorView& fresh) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kSmallestBytes = std::size_t{4} << 20U;
+  std::size_t bytes = size_of(fresh.dtype);
+  for (const std::int64_t extent : fresh.shape) bytes *= extent;
+  if (!huge_pages || bytes < kSmallestBytes || fresh.device.kind != Device::Kind::cpu) return;
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(fresh.data) % page;
+  madvise(static_cast<std::byte*>(fresh.data) + skipped, (bytes - skipped) / page * page,
+          MADV_HUGEPAGE);
+#endif
+}
+
+std::optional<Array> read_array(const Argument& argument, Access access) {
+  if (auto array = read_numpy_array(argument, access)) return array;
+  if (auto tensor = read_torch_tensor(argument, access)) return tensor;
+  return read_cupy_array(argument);
+}
+
+bool returns_indices(const Operator& op, Direction direction) {
+  if (direction == Direction::backward) return false;
+  if (const auto* pool = std::get_if<MaxPool>(&op)) return pool->return_indices;
+  const auto* adaptive = std::get_if<AdaptiveMaxPool>(&op);
+  return adaptive != nullptr && adaptive->return_indices;
+}
+
+bool only_copies(const Operator& op, Direction direction) {
+  const auto* resize = std::get_if<Interpolate>(&op);
+  return resize != nullptr && direction == Direction::forward && !resize->onnx &&
+         (resize->mode == Mode::nearest || resize->mode == Mode::nearest_exact);
+}
+
+// A backward adaptive pooling may leave its output size to be read from the gradient.
+void infer_output_size(Operator& op, const Shape& gradient, int spatial_axes) {
+  Extents* size = nullptr;
+  if (auto* average = std::get_if<AdaptiveAvgPool>(&op)) size = &average->output_size;
+  if (auto* maximum = std::get_if<AdaptiveMaxPool>(&op)) size = &maximum->output_size;
+  if (size == nullptr || size->given()) return;
+  for (int axis = gradient.size() - spatial_axes; axis < gradient.size(); ++axis)
+    size->push_back(gradient[axis]);
+}
+
+const Platform& platform_of(Device device) {
+  static const Platform cpu;
+  if (device.kind == Device::Kind::cpu) return cpu;
+  static const Platform cuda("cuda");
+  return cuda;
+}
+
+// The library's messages list axes in its own order, which may not be the caller's.
+auto explaining_axes(const Axes& axes, auto action) {
+  try {
+    return action();
+  } catch (const TypeError&) {
+    throw;
+  } catch (const std::invalid_argument& error) {
+    if (!axes.channels_listed_last()) throw;
+    throw std::invalid_argument(std::string(error.what()) +
+                                "\n(Shapes are shown with the channels before the spatial axes.)");
+  }
+}
+
+class Call {
+ public:
+  Call(const Operator& op, Direction direction, const CallArguments& arguments)
+      : subject_(name_of(op)),
+        with_indices_(returns_indices(op, direction)),
+        only_copies_(only_copies(op, direction)),
+        chosen_layout_(read_layout({subject_, "layout", arguments.layout})) {
+    read(direction == Direction::forward ? "x" : "grad", arguments.source, Access::read, source_);
+    readable_ &= source_.has_value();
+    read("indices", arguments.indices, Access::read, saved_indices_);
+    if (!arguments.weight.is_none() && nb::isinstance<PackedWeight>(arguments.weight)) {
+      packed_weight_ = nb::inst_ptr<PackedWeight>(arguments.weight);
+    } else {
+      read("weight", arguments.weight, Access::read, weight_);
+    }
+    read("bias", arguments.bias, Access::read, bias_);
+    if (with_indices_ && nb::isinstance<nb::tuple>(arguments.out) && nb::len(arguments.out) == 2) {
+      read("out[0]", PyTuple_GET_ITEM(arguments.out.ptr(), 0), Access::write, result_);
+      read("out[1]", PyTuple_GET_ITEM(arguments.out.ptr(), 1), Access::write, result_indices_);
+    } else {
+      read("out", arguments.out, Access::write, result_);
+    }
+  }
+
+  bool readable() const { return readable_; }
+  const TensorView& source() const { return source_->view; }
+  Shape weight_shape() const { return weight_ ? weight_->view.shape : Shape{}; }
+
+  // The result's layout: the first that some array makes plain, or else PyTorch's guess.
+  Layout layout(const Axes& axes, Layout otherwise) const {
+    if (chosen_layout_ && !result_) return *chosen_layout_;
+    for (const std::optional<Array>* array : {&result_, &source_, &saved_indices_}) {
+      if (!*array) continue;
+      if (const auto layout = axes.layout_of(axes.to_library((*array)->view))) return *layout;
+    }
+    const bool suggested = axes.suggests_channels_last(axes.to_library(source())) ||
+                           (weight_ && axes.suggests_channels_last(weight_->view));
+    return suggested || axes.channels_listed_last() ? Layout::channels_last : otherwise;
+  }
+
+  nb::object run(const Plan& plan, const Axes& axes, Layout layout) {
+    const bool fresh_result = !result_;
+    const bool fresh_indices = with_indices_ && !result_indices_;
+    if (fresh_result) result_ = allocate(plan, axes, layout, false);
+    if (fresh_indices) result_indices_ = allocate(plan, axes, layout, true);
+
+    Operands operands{.input = axes.to_library(source()),
+                      .output = axes.to_library(result_->view),
+                      .packed_weight = packed_weight_};
+    if (weight_) operands.weight = weight_->view;
+    if (bias_) operands.bias = bias_->view;
+    if (saved_indices_) operands.saved_indices = axes.to_library(saved_indices_->view);
+    if (result_indices_) operands.indices = axes.to_library(result_indices_->view);
+
+    RunOptions options{.threads = source_->library->threads()};
+    // Its allocator reuses a workspace only for later work on the same stream.
+    nb::object workspace;
+    if (source().device.kind == Device::Kind::cuda) {
+      options.workspace_bytes = plan.workspace_bytes();
+      workspace = nb::module_::import_("tilefold._devices")
+                      .attr("prepare_launch")(source_->object, options.workspace_bytes);
+      options.stream = PyLong_AsVoidPtr(workspace.attr("stream").ptr());
+      options.workspace = PyLong_AsVoidPtr(workspace.attr("workspace_address").ptr());
+    }
+    {
+      const nb::gil_scoped_release release;
+      plan.run(operands, options);
+    }
+
+    nb::object values = fresh_result ? result_->object : finish_writing(*result_);
+    if (!with_indices_) return values;
+    return nb::make_tuple(
+        values, fresh_indices ? result_indices_->object : finish_writing(*result_indices_));
+  }
+
+ private:
+  void read(std::string_view name, nb::handle value, Access access, std::optional<Array>& array) {
+    if (value.is_none() || !readable_) return;
+    array = read_array({subject_, name, value}, access);
+    readable_ = array.has_value();
+    if (!readable_) return;
+
+    const auto type_name = [](const Array& of) { return nb::str(nb::handle(of.element_type)); };
+    if (array->opaque && !only_copies_)
+      fail<TypeError>(subject_, "{} has the type {}, which only a forward nearest resize takes",
+                      name, type_name(*array).c_str());
+    if (&array == &source_ || !source_) return;
+    if ((array->opaque || source_->opaque) && !array->element_type.equal(source_->element_type))
+      fail<TypeError>(subject_, "{} has the type {}, but x has {}", name, type_name(*array).c_str(),
+                      type_name(*source_).c_str());
+    // Each library has its own current stream.
+    if (array->library != source_->library && source().device.kind == Device::Kind::cuda &&
+        array->view.device == source().device)
+      fail<TypeError>(subject_, "{} and the input are device arrays of different libraries", name);
+  }
+
+  Array allocate(const Plan& plan, const Axes& axes, Layout layout, bool for_indices) const {
+    const Shape& shape = plan.output_shape();
+    Array array = source_->library->allocate(*source_, for_indices, axes.to_caller(shape),
+                                             axes.to_caller(axes.dense_strides(shape, layout)));
+    advise_huge_pages(array.view);
+    return array;
+  }
+
+  static nb::object finish_writing(const Array& out) {
+    if (out.original.is_valid()) {
+      out.original[nb::ellipsis()] = out.object;
+      return out.original;
+    }
+    out.library->finish_writing(out);
+    return out.object;
+  }
+
+  std::string_view subject_;
+  bool with_indices_;
+  bool only_copies_;
+  bool readable_ = true;
+  std::optional<Layout> chosen_layout_;
+  std::optional<Array> source_;
+  std::optional<Array> saved_indices_;
+  std::optional<Array> weight_;
+  std::optional<Array> bias_;
+  std::optional<Array> result_;
+  std::optional<Array> result_indices_;
+  const PackedWeight* packed_weight_ = nullptr;
+};
+
+// Also puts the problem's input shape in the library's order.
+Axes settle_axes(Problem& problem, nb::handle channel_axis) {
+  const Axes axes(problem.input_shape.size(), spatial_axes_of(problem),
+                  {name_of(problem.op), "channel_axis", channel_axis});
+  problem.input_shape = axes.to_library(problem.input_shape);
+  return axes;
+}
+
+}  // namespace
+
+nb::object run(const Operator& op, nb::handle input_shape, nb::handle channel_axis,
+               const CallArguments& arguments) {
+  const bool forward = input_shape.is_none();
+  const Direction direction = forward ? Direction::forward : Direction::backward;
+  Call call(op, direction, arguments);
+  if (!call.readable()) return nb::not_implemented();
+
+  const TensorView& source = call.source();
+  Problem problem{
+      .op = op,
+      .input_shape = forward ? source.shape : read_shape({name_of(op), "input_shape", input_shape}),
+      .dtype = source.dtype,
+      .direction = direction,
+      .weight_shape = call.weight_shape()};
+  if (source.shape.size() != problem.input_shape.size())
+    fail(name_of(op), "grad {} and input_shape {} must have as many axes", to_string(source.shape),
+         to_string(problem.input_shape));
+  const Axes axes = settle_axes(problem, channel_axis);
+  if (!forward) infer_output_size(problem.op, axes.to_library(source.shape), axes.spatial());
+  problem.layout = call.layout(axes, Layout::channels_first);
+  return explaining_axes(axes, [&] {
+    return call.run(make_plan(problem, platform_of(source.device)), axes, problem.layout);
+  });
+}
+
+nb::object run(const BoundPlan& bound, const CallArguments& arguments) {
+  const Problem& problem = bound.plan.problem();
+  Call call(problem.op, problem.direction, arguments);
+  if (!call.readable()) return nb::not_implemented();
+  return explaining_axes(bound.axes, [&] {
+    return call.run(bound.plan, bound.axes, call.layout(bound.axes, problem.layout));
+  });
+}
+
+nb::object pack_weight(const BoundPlan& bound, nb::handle weight) {
+  const std::string_view subject = name_of(bound.plan.problem().op);
+  const auto array = read_array({subject, "weight", weight}, Access::read);
+  if (!array) return nb::not_implemented();
+  PackedWeight packed;
+  {
+    const nb::gil_scoped_release release;
+    packed = bound.plan.pack_weight(array->view);
+  }
+  return nb::cast(std::move(packed));
+}
+
+BoundPlan bind_plan(Problem problem, std::optional<Layout> layout, nb::handle channel_axis,
+                    const Platform& platform, std::string_view template_name) {
+  const Axes axes = settle_axes(problem, channel_axis);
+  problem.layout =
+      layout.value_or(axes.channels_listed_last() ? Layout::channels_last : Layout::channels_first);
+  return {explaining_axes(axes, [&] { return make_plan(problem, platform, template_name); }), axes};
+}
+
+void set_huge_pages(bool enabled) { huge_pages = enabled; }
+
+}  // namespace tilefold::python

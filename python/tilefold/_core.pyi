@@ -1,0 +1,110 @@
+"""The compiled module. It is private: see python/bindings for its source."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+from tilefold._types import Figure, Layout, Shape
+
+__version__: str
+
+@final
+class Operator:
+    """An operator with its options. Immutable and picklable."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The public function's, by name: integers, tuples, strings and None."""
+
+    @property
+    def extensions(self) -> dict[str, Any]: ...
+    def extended(self, **extensions: Any) -> Operator:
+        """A copy with options that only C++ offers publicly; operators.h describes them.
+
+        avg_pool        auto_padding ("none", "same", "same_lower"), dilation
+        max_pool        auto_padding, index_format ("plane", "tensor", "tensor_column_major")
+        conv_transpose  auto_padding, output_size
+        interpolate     onnx: a dict of the members of `OnnxResize`, with enumerators as strings
+        """
+
+def operator(name: str, /, *positional: Any, **named: Any) -> Operator:
+    """Takes the arguments that follow the arrays in the public function. None means the default."""
+
+def run(
+    operator: Operator,
+    source: object,
+    channel_axis: int | None = None,
+    out: object = None,
+    input_shape: Shape | None = None,
+    indices: object = None,
+    weight: object = None,
+    bias: object = None,
+    layout: Layout | None = None,
+) -> Any:
+    """Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh result.
+
+    Returns the result, a pair with `return_indices`, or NotImplemented if an array cannot be read
+    directly, in which case nothing was done.
+    """
+
+def set_huge_pages(enabled: bool) -> None: ...
+
+@final
+class Platform:
+    def __init__(self, name: str, figures: dict[str, Figure]) -> None: ...
+    @property
+    def figures(self) -> dict[str, Any]: ...
+
+@final
+class PackedWeight: ...
+
+@final
+class Plan:
+    def __init__(
+        self,
+        operator: Operator,
+        input_shape: Shape,
+        dtype: str,
+        layout: Layout | None = None,
+        backward: bool = False,
+        platform: Platform | None = None,
+        template: str | None = None,
+        weight_shape: Shape | None = None,
+        channel_axis: int | None = None,
+        output_region: Sequence[tuple[int, int]] | None = None,
+    ) -> None:
+        """With `output_region`, a (begin, end) on each spatial axis, plans only that part.
+
+        `run` then takes the part `input_region` of the input.
+        """
+
+    def run(
+        self,
+        source: object,
+        out: object = None,
+        indices: object = None,
+        weight: object = None,
+        bias: object = None,
+        layout: Layout | None = None,
+    ) -> Any:
+        """Returns what the function `run` does."""
+
+    def pack_weight(self, weight: object) -> Any: ...
+    def explain(self) -> str: ...
+    @property
+    def operator(self) -> Operator: ...
+    @property
+    def problem(self) -> dict[str, Any]: ...
+    @property
+    def template(self) -> str: ...
+    @property
+    def facts(self) -> dict[str, Any]: ...
+    @property
+    def refusals(self) -> dict[str, str]: ...
+    @property
+    def input_shape(self) -> tuple[int, ...]: ...
+    @property
+    def output_shape(self) -> tuple[int, ...]: ...
+    @property
+    def input_region(self) -> tuple[tuple[int, int], ...]: ...

@@ -1,0 +1,114 @@
+"""The way from a public function to C++, and the detour for arrays that C++ cannot read."""
+
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilefold import _core
+from tilefold._types import Array, Shape
+
+_core.set_huge_pages(os.environ.get("TILEFOLD_HUGE_PAGES") != "0")
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of `_core.run`. If a plan was called, `plan` is what should run."""
+
+    operator: _core.Operator
+    source: Any
+    channel_axis: int | None = None
+    out: Any = None
+    input_shape: Shape | None = None
+    indices: Any = None
+    weight: Any = None
+    bias: Any = None
+    plan: _core.Plan | None = None
+
+
+def apply(
+    operator: _core.Operator,
+    source: Array,
+    channel_axis: int | None,
+    out: object,
+    input_shape: Shape | None = None,
+    indices: object = None,
+    weight: object = None,
+    bias: object = None,
+) -> Array:
+    """Runs the operator. With `return_indices`, the result is really a pair."""
+    result: Array = _core.run(
+        operator, source, channel_axis, out, input_shape, indices, weight, bias
+    )
+    if result is NotImplemented:
+        result = divert(
+            Call(operator, source, channel_axis, out, input_shape, indices, weight, bias)
+        )
+    return result
+
+
+def apply_backward(
+    operator: _core.Operator,
+    grad: Array,
+    channel_axis: int | None,
+    out: object,
+    input_shape: Shape | None,
+    indices: object = None,
+) -> Array:
+    if input_shape is None:
+        raise TypeError(f"{operator.name}: input_shape must be the forward pass's, got None")
+    return apply(operator, grad, channel_axis, out, input_shape, indices)
+
+
+def divert(call: Call) -> Any:
+    """Serves or refuses a call in which some array is not plain memory.
+
+    Here arrive tensors that need a gradient, in either mode; the wrappers of `torch.func`; fake,
+    traced, sparse and other special tensors; Dask arrays; and whatever is not an array at all.
+    """
+    source_name = "x" if call.input_shape is None else "grad"
+    outs = call.out if isinstance(call.out, tuple) and len(call.out) == 2 else (call.out,)
+    others = [("indices", call.indices), ("weight", call.weight), ("bias", call.bias)]
+    others += [("out", out) for out in outs]
+    given = [(name, value) for name, value in others if value is not None]
+    refuse(call.operator.name, [(source_name, call.source), *given])
+
+
+def refuse(subject: str, operands: list[tuple[str, Any]]) -> NoReturn:
+    """Raises an error that says which of the named operands C++ could not read, and why."""
+    for name, value in operands:
+        if reason := _why_unreadable(value):
+            raise TypeError(f"{subject}: {name} {reason}")
+    raise TypeError(
+        f"{subject}: out must be one array unless indices are returned, a packed weight needs its "
+        "plan, and a tensor must have memory of its own"
+    )
+
+
+def _why_unreadable(value: Any) -> str | None:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(value, torch.Tensor):
+        return _why_tensor_is_unreadable(torch, value)
+    if isinstance(value, np.ndarray | _core.PackedWeight):
+        return None
+    if cupy and isinstance(value, cupy.ndarray):
+        return None
+    return f"must be a NumPy, PyTorch or CuPy array, got {type(value).__name__}"
+
+
+def _why_tensor_is_unreadable(torch: Any, tensor: Any) -> str | None:
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "is inside a torch.func transform, which this call cannot follow"
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return "must be a dense tensor that is not quantized"
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return "needs a gradient, which this call would cut; detach it, or use torch.no_grad()"
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return "has a forward-mode tangent, which this call would drop"
+    if tensor.device.type not in ("cpu", "cuda"):
+        return f"must be on the CPU or a CUDA device, but is on {tensor.device}"
+    if torch.jit.is_tracing():
+        return "is being traced by torch.jit, which would record the result as a constant"
+    return None

@@ -1,0 +1,197 @@
+"""Plans, which decide once how to run a call and can say why, and the platforms they are for."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilefold import _core
+from tilefold._dispatch import Call, divert, refuse
+from tilefold._types import AnyArray, Figure, Layout, Shape
+
+
+class Platform:
+    """The hardware figures that the planner reads.
+
+    "cpu" is read from this machine, "cuda" from its GPU (or is an H100 if it has none), and
+    "ascend950" is a profile. Keywords override any of `figures`; None means unknown.
+    """
+
+    __slots__ = ("_name", "_native", "_overrides")
+
+    def __init__(self, name: str = "cpu", **figures: Figure) -> None:
+        self._native = _core.Platform(name, figures)
+        self._name = name
+        self._overrides = figures
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return self._native.figures
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Platform):
+            return NotImplemented
+        return (self.name, self.figures) == (other.name, other.figures)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        overrides = "".join(f", {name}={value!r}" for name, value in self._overrides.items())
+        return f"Platform({self.name!r}{overrides})"
+
+    def __reduce__(self) -> tuple[Callable[[], "Platform"], tuple[()]]:
+        # Only the overrides travel: another machine reads its own figures.
+        return partial(Platform, self.name, **self._overrides), ()
+
+
+_CPU = Platform()
+
+
+class Plan:
+    """How one call will run, from `plan`. Immutable, picklable, and safe to share among threads."""
+
+    __slots__ = ("_backward", "_forced_template", "_native", "_platform")
+
+    def __init__(
+        self, native: _core.Plan, platform: Platform, backward: bool, forced_template: str | None
+    ) -> None:
+        self._native = native
+        self._platform = platform
+        self._backward = backward
+        self._forced_template = forced_template
+
+    @property
+    def template(self) -> str:
+        """The name of the kernel template."""
+        return self._native.template
+
+    @property
+    def platform(self) -> Platform:
+        return self._platform
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape that a call takes: backward, that of the gradient."""
+        return self._native.input_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape that a call returns."""
+        return self._native.output_shape
+
+    def __call__(
+        self,
+        x: AnyArray,
+        weight: AnyArray | _core.PackedWeight | None = None,
+        bias: AnyArray | None = None,
+        *,
+        indices: AnyArray | None = None,
+        out: AnyArray | tuple[AnyArray, AnyArray] | None = None,
+    ) -> Any:
+        """Runs on arrays of the planned shape and type, with any strides.
+
+        Call it as `p(x)`, `p(x, weight, bias)`, `p(grad)` or `p(grad, indices)`. It returns what
+        the operator's function does.
+        """
+        second: Any = weight
+        if self._backward and indices is None:
+            indices, weight = second, None
+        native = self._native
+        result = native.run(x, out, indices, weight, bias)
+        if result is not NotImplemented:
+            return result
+        input_shape = native.output_shape if self._backward else None
+        channel_axis = native.problem.get("channel_axis")
+        return divert(
+            Call(native.operator, x, channel_axis, out, input_shape, indices, weight, bias, native)
+        )
+
+    def pack_weight(self, weight: AnyArray) -> _core.PackedWeight:
+        """Copies a convolution's weight into the order that this plan reads.
+
+        Pass the copy in place of the weight. Later changes to `weight` do not reach it.
+        """
+        packed: _core.PackedWeight = self._native.pack_weight(weight)
+        if packed is NotImplemented:
+            refuse(self._native.operator.name, [("weight", weight)])
+        return packed
+
+    def explain(self) -> str:
+        """The template, why each other was refused, and the tiling, as text."""
+        return self._native.explain()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `explain` says, as values that JSON can hold.
+
+        "problem" has the arguments of `plan`, "platform" its name and figures, and "refusals" a
+        reason for each template's name. The other keys depend on "template".
+        """
+        return {
+            "problem": self._native.problem,
+            "platform": {"name": self._platform.name, **self._platform.figures},
+            "template": self.template,
+            "refusals": self._native.refusals,
+            **self._native.facts,
+        }
+
+    def __repr__(self) -> str:
+        problem = self._native.problem
+        direction = " backward" if self._backward else ""
+        return (
+            f"<Plan {problem['operator']}{direction} {self.input_shape} -> {self.output_shape}, "
+            f"{problem['dtype']}, {self.template} on {self._platform.name}>"
+        )
+
+    def __reduce__(self) -> tuple[Callable[[], "Plan"], tuple[()]]:
+        choices = {"platform": self._platform, "template": self._forced_template}
+        return partial(plan, **self._native.problem, **choices), ()
+
+
+def plan(
+    operator: str,
+    input_shape: Shape,
+    dtype: Any = "float32",
+    layout: Layout | None = None,
+    backward: bool = False,
+    platform: str | Platform = "cpu",
+    template: str | None = None,
+    *,
+    weight_shape: Shape | None = None,
+    channel_axis: int | None = None,
+    **arguments: Any,
+) -> Plan:
+    """Plans a call of the function named `operator`, with its `arguments`, from shapes alone.
+
+    `input_shape` is the forward pass's `x.shape` in both directions; "conv_transpose" also needs
+    `weight_shape`. `dtype` is a name, or a type of NumPy or PyTorch. `layout` is the order in
+    memory to tune for: "channels_first", or by default with `channel_axis=-1` "channels_last".
+    `template` forces a kernel template, and raises its reason if it refuses.
+    """
+    if not isinstance(platform, Platform):
+        platform = _CPU if platform == "cpu" else Platform(platform)
+    native = _core.Plan(
+        _core.operator(operator, **arguments),
+        input_shape,
+        dtype_name(dtype),
+        layout,
+        backward,
+        platform._native,
+        template,
+        weight_shape,
+        channel_axis,
+    )
+    return Plan(native, platform, backward, template)
+
+
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str):
+        return dtype
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    return str(np.dtype(dtype).name)
