@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "call.h"
+#include "floor.h"
 #include "operators.h"
 #include "ops/work.h"
 
@@ -226,6 +227,7 @@ NB_MODULE(_core, module) {
   define_operator(module);
   define_platform(module);
   define_plan(module);
+  define_memory_traffic(module);
   module.def("set_huge_pages", set_huge_pages, nb::arg("enabled"));
   module.attr("__version__") = TILEFOLD_VERSION;
 }

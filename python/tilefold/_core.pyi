@@ -51,6 +51,13 @@ def run(
 def set_huge_pages(enabled: bool) -> None: ...
 
 @final
+class MemoryTraffic:
+    """The benchmarks' floor: reads and writes each cache line of flat uint8 arrays once."""
+
+    def __init__(self, reads: list[Any], writes: list[Any], threads: int, /) -> None: ...
+    def run(self) -> None: ...
+
+@final
 class Platform:
     def __init__(self, name: str, figures: dict[str, Figure]) -> None: ...
     @property
