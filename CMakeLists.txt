@@ -46,3 +46,7 @@ endif()
 if(TILEFOLD_PYTHON)
   add_subdirectory(python)
 endif()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
