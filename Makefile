@@ -76,7 +76,7 @@ configure: packages .venv/demo.installed
 	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 
 module: configure
-	cmake --build $(BUILD) --target python/all
+	cmake --build $(BUILD) --target _core
 
 build: configure
 	cmake --build $(BUILD)

@@ -1,0 +1,64 @@
+"""The command line: `tilefold explain`, `tilefold run` and `tilefold bench`."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import tilefold
+from tilefold.cli import _bench, _explain, _run
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "explain": (_explain, "show the template and tiles that a call gets, and why"),
+    "run": (_run, "apply an operator to a .npy file or an image"),
+    "bench": (_bench, "time calls against other libraries and the memory floor"),
+}
+# Modules whose package has another name.
+_PACKAGES = {"PIL": "pillow", "cv2": "opencv-python-headless"}
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tilefold", description="Pooling, resize and transposed convolution."
+    )
+    parser.add_argument("--version", action="version", version=f"tilefold {tilefold.__version__}")
+    commands = parser.add_subparsers(required=True, dest="command")
+    for name, (module, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(command=name, run=module.run)
+        module.add_options(command)
+    # Only a command's own parser can take name=value words that follow an option.
+    if words and words[0] in commands.choices:
+        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+    return parser.parse_args(words)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command in `arguments`, or else in `sys.argv`, and returns its exit status."""
+    options = _parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As after `| head`. Python flushes once more at exit, and must find somewhere to write.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except ModuleNotFoundError as error:
+        module = str(error.name).partition(".")[0]
+        message = (
+            f"this needs a package that is missing: pip install {_PACKAGES.get(module, module)}"
+        )
+    except MemoryError as error:
+        message = f"not enough memory: {error}"
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        message = str(error)
+    print(f"tilefold {options.command}: {message}", file=sys.stderr)
+    return 1

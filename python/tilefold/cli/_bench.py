@@ -1,0 +1,124 @@
+"""`tilefold bench`: time calls against other libraries and against the floor."""
+
+import argparse
+import math
+import os
+import platform as host
+import re
+import sys
+from pathlib import Path
+
+import tilefold
+from tilefold.cli import _options, _report
+from tilefold.cli._measure import Bench, installed_peers, limited_threads
+from tilefold.cli._output import check_chart, check_destination, write_csv
+from tilefold.cli._peers import PEERS, hold_pytorch_to_avx2
+
+_LEGEND = """\
+Under a peer's name: its time as a multiple of ours. Of floor: our time as a multiple of the floor.
+Into out: the same without allocating the result. Means are geometric."""
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    _options.add_call_options(parser)
+    group = parser.add_argument_group("measuring")
+    group.add_argument(
+        "--peers", help=f"none, or some of {','.join(PEERS)}; by default all that are installed"
+    )
+    group.add_argument("--threads", type=int, help="for every side; by default one a core")
+    group.add_argument(
+        "--budget",
+        type=float,
+        default=0.5,
+        metavar="SECONDS",
+        help="for timing each row, all sides together (default: %(default)s)",
+    )
+    group = parser.add_argument_group("results")
+    group.add_argument("--csv", type=Path, metavar="FILE", help="write every row's times")
+    group.add_argument("--chart", type=Path, metavar="FILE", help="draw them (.png, .svg or .pdf)")
+
+
+def processor_name() -> str:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return name[1] if name else host.machine()
+
+
+def _peers(text: str | None) -> list[str]:
+    if text is None:
+        return installed_peers()
+    names = [name.strip() for name in text.lower().split(",") if name.strip() != "none"]
+    for name in names:
+        if name not in PEERS:
+            raise ValueError(f"{name!r} is not a peer; they are {', '.join(PEERS)}")
+    return names
+
+
+def _make_bench(options: argparse.Namespace) -> Bench:
+    cores = len(os.sched_getaffinity(0))
+    threads = cores if options.threads is None else options.threads
+    if not 1 <= threads <= 1024:
+        raise ValueError(f"--threads is {threads}, but must be from 1 to 1024")
+    if not 0 <= options.budget < math.inf:
+        raise ValueError(f"--budget is {options.budget}, but must be 0 seconds or more")
+    figures = _options.platform_figures(options)
+    if options.platform == "cpu":
+        figures.setdefault("cores", threads)
+    bench = Bench(
+        tilefold.Platform(options.platform, **figures),
+        threads,
+        options.budget,
+        _peers(options.peers),
+        options.template,
+        held_to_avx2=figures.get("target", os.environ.get("TILEFOLD_TARGET")) == "avx2",
+    )
+    if bench.held_to_avx2 and bench.with_torch:
+        hold_pytorch_to_avx2()
+    return bench
+
+
+def _describe(bench: Bench) -> str:
+    target = bench.platform.figures.get("target", bench.platform.name)
+    peers = [
+        f"{PEERS[name].title} {PEERS[name].version()}" for name in bench.peers if name != "onednn"
+    ]
+    if bench.held_to_avx2 and bench.with_torch:
+        peers.append("PyTorch held to AVX2")
+    versions = ", ".join([f"tilefold {tilefold.__version__} ({target})", *peers])
+    return f"{processor_name()}, {bench.threads} thread{'s' * (bench.threads > 1)}; {versions}"
+
+
+def run(options: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    calls = _options.select_calls(options, every_variant=True)
+    if options.csv:
+        check_destination(options.csv)
+    if options.chart:
+        check_chart(options.chart)
+    bench = _make_bench(options)
+    if len(calls) == 1:
+        calls[0].plan(bench.platform, bench.template)  # With one call, a refusal is an error.
+    title = _describe(bench)
+
+    rows = []
+    tqdm.monitor_interval = 0  # Its thread would wake during the timing.
+    with limited_threads(bench.threads, with_torch=bench.with_torch):
+        try:
+            for call in tqdm(calls, unit="row", leave=False, disable=None):
+                rows.append(bench.measure(call))
+        except KeyboardInterrupt:
+            if not rows:
+                raise
+            print(f"Stopped after {len(rows)} of {len(calls)} rows.", file=sys.stderr)
+        if any(row.multiply_adds for row in rows):
+            title += f"; sgemm {2e-9 * bench.sgemm_rate:.0f} GFLOP/s"
+
+    summary = _report.format_summary(rows) if len(rows) > 1 else ""
+    print(*filter(None, (title, _report.format_rows(rows), summary, _LEGEND)), sep="\n\n")
+    if options.csv:
+        write_csv(options.csv, [_report.record(row) for row in rows])
+    if options.chart and any(row.seconds for row in rows):
+        _report.draw_chart(rows, title, options.chart)
+    if wrong := [row for row in rows if row.wrong]:
+        print("Wrong results:", *(row.call for row in wrong), sep="\n  ", file=sys.stderr)
+    return 1 if wrong or len(rows) < len(calls) or not any(row.seconds for row in rows) else 0

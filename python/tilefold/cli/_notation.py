@@ -1,0 +1,257 @@
+"""The one line that names a call, on the command line, in case files and in reports:
+
+    avg_pool 8x64x56x56 kernel_size=3x3 stride=2x2 --dtype bfloat16 --layout channels_last
+
+This module reads and prints the words. Whether they make a valid call is the library's business.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import tilefold
+
+Shape = tuple[int, ...]
+
+_WINDOW = ("kernel_size", "stride", "padding", "ceil_mode")
+# The names that each operator takes.
+OPERATORS: dict[str, tuple[str, ...]] = {
+    "avg_pool": (*_WINDOW, "count_include_pad", "divisor_override"),
+    "adaptive_avg_pool": ("output_size",),
+    "max_pool": (*_WINDOW, "dilation", "return_indices"),
+    "adaptive_max_pool": ("output_size", "return_indices"),
+    "interpolate": (
+        *("size", "scale_factor", "mode", "align_corners"),
+        *("recompute_scale_factor", "antialias", "half_pixel_centers"),
+    ),
+    "conv_transpose": (
+        *("out_channels", "kernel_size", "stride", "padding"),
+        *("output_padding", "groups", "dilation", "weight_shape"),
+    ),
+}
+MAXIMUM_OPERATORS = ("max_pool", "adaptive_max_pool")
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+        raise ValueError("a whole number of at most 18 digits")
+    return int(text)
+
+
+def _real(text: str) -> float:
+    number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text)
+    if not number or not math.isfinite(float(text)):
+        raise ValueError("a number with a decimal point, not a comma")
+    return float(text)
+
+
+def _boolean(text: str) -> bool:
+    if text not in ("0", "1", "false", "true"):
+        raise ValueError("0, 1, false or true")
+    return text in ("1", "true")
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[a-z_-]+", text):
+        raise ValueError("a word")
+    return text
+
+
+def _per_axis(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def parse_list(text: str) -> object:
+        items = re.split("[x\N{MULTIPLICATION SIGN}]", text)
+        if len(items) == 1:
+            return parse(text)
+        try:
+            return tuple(map(parse, items[:1] if items[1:] == [""] else items))
+        except ValueError as error:
+            raise ValueError(f"{error}, on each side of an x") from None
+
+    return parse_list
+
+
+def _integer_or_none(text: str) -> int | None:
+    return None if text == "none" else _integer(text)
+
+
+def _sides(text: str) -> int | tuple[int, int]:
+    before, colon, after = text.partition(":")
+    return (_integer(before), _integer(after)) if colon else _integer(text)
+
+
+def _padding(text: str) -> object:
+    if text == "same":
+        return text
+    padding = _per_axis(_sides)(text)
+    if ":" not in text:
+        return padding
+    assert isinstance(padding, tuple)
+    axes = padding if re.search("[x\N{MULTIPLICATION SIGN}]", text) else (padding,)
+    return tuple(sides if isinstance(sides, tuple) else (sides, sides) for sides in axes)
+
+
+def _weight_shape(text: str) -> Shape:
+    shape = _per_axis(_integer)(text)
+    if not isinstance(shape, tuple) or len(shape) < 3:
+        raise ValueError("a shape of at least three axes")
+    return shape
+
+
+_LISTS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(
+        ("kernel_size", "stride", "dilation", "output_padding", "size"), _per_axis(_integer)
+    ),
+    "output_size": _per_axis(_integer_or_none),
+    "scale_factor": _per_axis(_real),
+    "padding": _padding,
+}
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **_LISTS,
+    **dict.fromkeys(("divisor_override", "groups", "out_channels"), _integer),
+    **dict.fromkeys(("ceil_mode", "count_include_pad", "return_indices", "antialias"), _boolean),
+    **dict.fromkeys(("align_corners", "recompute_scale_factor", "half_pixel_centers"), _boolean),
+    "mode": _word,
+    "weight_shape": _weight_shape,
+}
+
+
+def parse_operator(text: str) -> str:
+    if text.lower() not in OPERATORS:
+        raise ValueError(f"{text!r} is not an operator; they are {', '.join(OPERATORS)}")
+    return text.lower()
+
+
+def parse_shape(text: str) -> Shape:
+    try:
+        return tuple(map(_integer, re.split(r"\s*[x\N{MULTIPLICATION SIGN}]\s*", text.lower())))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a shape such as 8x64x56x56") from None
+
+
+def parse_arguments(operator: str, words: Iterable[str]) -> dict[str, Any]:
+    """Reads `name=value` words, which semicolons or spaces separate."""
+    arguments: dict[str, Any] = {}
+    text = "=".join(part.strip() for part in " ".join(words).lower().split("="))
+    for word in text.replace(";", " ").split():
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise ValueError(f"{operator}: {word!r} is not of the form name=value")
+        if name not in OPERATORS[operator]:
+            raise ValueError(
+                f"{operator}: there is no argument {name!r}; "
+                f"they are {', '.join(OPERATORS[operator])}"
+            )
+        if name in arguments:
+            raise ValueError(f"{operator}: {name} is given twice")
+        try:
+            arguments[name] = _PARSERS[name](value)
+        except ValueError as error:
+            raise ValueError(f"{operator}: {name} is {value!r}, but must be {error}") from None
+    return arguments
+
+
+def format_value(value: object, separator: str = "x") -> str:
+    if isinstance(value, tuple):
+        items = [format_value(item, ":") for item in value]
+        return items[0] + "x" if len(items) == 1 else separator.join(items)
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(value).lower().removesuffix(".0")
+
+
+def format_shape(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+@dataclass(frozen=True)
+class Call:
+    operator: str
+    shape: Shape  # The forward pass's input, as (batch, channels, spatial...) in any layout.
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    dtype: str = "float32"
+    layout: str = "channels_first"
+    direction: str = "forward"
+    model: str = field(default="", compare=False)  # A case file's name for the call.
+
+    @classmethod
+    def parse(cls, line: str) -> "Call":
+        """Reads an operator, a shape and arguments; `argparse` reads the options that follow."""
+        words = line.split()
+        if len(words) < 2:
+            raise ValueError(f"{line!r} is not a call such as: avg_pool 8x64x56x56 kernel_size=3x3")
+        operator = parse_operator(words[0])
+        return cls(operator, parse_shape(words[1]), parse_arguments(operator, words[2:]))
+
+    @property
+    def backward(self) -> bool:
+        return self.direction == "backward"
+
+    @property
+    def spatial_axes(self) -> int:
+        """As a list or the mode says; else the shape has batch and channel axes."""
+        if "weight_shape" in self.arguments:
+            return len(self.arguments["weight_shape"]) - 2
+        lengths = [len(value) for value in self.arguments.values() if isinstance(value, tuple)]
+        if lengths:
+            return lengths[0]
+        mode = self.arguments.get("mode", "")
+        return 2 if mode.startswith("bi") else 3 if mode.startswith("tri") else len(self.shape) - 2
+
+    def keywords(self) -> dict[str, Any]:
+        """The arguments for `tilefold.plan`, with a value for each axis wherever one is taken."""
+        keywords = dict(self.arguments)
+        if 1 <= self.spatial_axes <= 3:
+            for name, value in self.arguments.items():
+                if name in _LISTS and not isinstance(value, tuple | str):
+                    keywords[name] = (value,) * self.spatial_axes
+        if self.operator == "conv_transpose":
+            sizes = keywords.pop("out_channels", None), keywords.pop("kernel_size", None)
+            if "weight_shape" not in keywords:
+                keywords["weight_shape"] = self._weight_shape(*sizes)
+            elif sizes != (None, None):
+                raise ValueError("conv_transpose: the weight gives out_channels and kernel_size")
+        return keywords
+
+    def _weight_shape(self, channels: int | None, kernel: Shape | int | None) -> Shape:
+        if channels is None or kernel is None:
+            raise ValueError("conv_transpose: give out_channels and kernel_size, or weight_shape")
+        if isinstance(kernel, int) or len(kernel) >= len(self.shape):
+            raise ValueError(
+                f"conv_transpose: input {format_shape(self.shape)} must have a channel axis, "
+                "and 1 to 3 spatial axes as kernel_size has"
+            )
+        groups = self.arguments.get("groups", 1)
+        if groups < 1 or channels % groups:
+            raise ValueError(
+                f"conv_transpose: groups is {groups}, but must be positive and divide "
+                f"out_channels, {channels}"
+            )
+        return (self.shape[-len(kernel) - 1], channels // groups, *kernel)
+
+    def plan(
+        self, platform: "tilefold.Platform | str" = "cpu", template: str | None = None
+    ) -> "tilefold.Plan":
+        options: dict[str, Any] = {"dtype": self.dtype, "layout": self.layout, **self.keywords()}
+        return tilefold.plan(
+            self.operator,
+            self.shape,
+            backward=self.backward,
+            platform=platform,
+            template=template,
+            **options,
+        )
+
+    def argument_words(self) -> list[str]:
+        return [f"{name}={format_value(value)}" for name, value in self.arguments.items()]
+
+    def __str__(self) -> str:
+        words = [self.operator, format_shape(self.shape), *self.argument_words()]
+        if self.dtype != Call.dtype:
+            words += ["--dtype", self.dtype]
+        if self.layout != Call.layout:
+            words += ["--layout", self.layout]
+        if self.backward:
+            words.append("--backward")
+        return " ".join(words)

@@ -1,0 +1,165 @@
+"""`tilefold run`: apply an operator to a file."""
+
+import argparse
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tilefold
+from tilefold.cli import _files
+from tilefold.cli._cases import parse_variant
+from tilefold.cli._notation import (
+    MAXIMUM_OPERATORS,
+    Call,
+    format_shape,
+    parse_arguments,
+    parse_operator,
+    parse_shape,
+)
+from tilefold.cli._output import check_destination, replacing
+from tilefold.cli._workload import Array, numpy_dtype
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("operator", help="avg_pool, interpolate, ...")
+    parser.add_argument("input", type=Path, help="a .npy file or an image; backward, the gradient")
+    parser.add_argument(
+        "arguments", nargs="*", default=[], metavar="name=value", help="the operator's"
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, help="a .npy file or an image")
+    parser.add_argument("--dtype", help="convert the input to this type first")
+    parser.add_argument(
+        "--channel-axis",
+        type=int,
+        choices=[-1],
+        help="the .npy files have their channels last, as images do",
+    )
+    parser.add_argument("--backward", action="store_true", help="run the backward pass")
+    parser.add_argument("--input-shape", help="for --backward: the shape of the forward's input")
+    parser.add_argument("--weight", type=Path, help="conv_transpose's, as a .npy file")
+    parser.add_argument("--bias", type=Path, help="conv_transpose's, as a .npy file")
+    parser.add_argument(
+        "--indices", type=Path, help="max pooling's .npy file: written, or with --backward read"
+    )
+
+
+def _check_options(operator: str, arguments: dict[str, Any], options: argparse.Namespace) -> None:
+    convolves, maximum = operator == "conv_transpose", operator in MAXIMUM_OPERATORS
+    # An option, whether the call needs it, and whether it can take it.
+    for name, needed, taken in (
+        ("weight", convolves, convolves),
+        ("bias", False, convolves),
+        ("backward", False, not convolves),
+        ("input_shape", options.backward, options.backward),
+        ("indices", maximum and (options.backward or arguments.get("return_indices")), maximum),
+    ):
+        given = bool(getattr(options, name))
+        if (needed and not given) or (given and not taken):
+            verb = "does not take" if given else "needs"
+            raise ValueError(f"{operator}: this call {verb} --{name.replace('_', '-')}")
+    check_destination(options.output)
+    if not _files.is_npy(options.output):
+        _files.image_format(options.output)
+    if options.indices and not options.backward:
+        check_destination(options.indices)
+        if (
+            not _files.is_npy(options.indices)
+            or options.indices.resolve() == options.output.resolve()
+        ):
+            raise ValueError(f"{options.indices}: --indices must name a .npy file of its own")
+
+
+def _working_type(call: Call, pixels: Array, to_image: bool) -> np.dtype[Any]:
+    """Integer pixels stay as they are where the result is exact, or is rounded once anyway."""
+    mode = call.arguments.get("mode", "nearest") if call.operator == "interpolate" else ""
+    exact = call.operator in MAXIMUM_OPERATORS or mode.startswith("nearest")
+    if not call.backward and (exact or (mode and to_image and pixels.dtype == np.uint8)):
+        return pixels.dtype
+    return np.result_type(pixels.dtype, np.float32)
+
+
+def _compute(call: Call, x: Array, channels_last: bool, options: argparse.Namespace) -> list[Array]:
+    """The result, and then the indices if they are asked for."""
+    operands = [x]
+    if options.weight:
+        paths = filter(None, (options.weight, options.bias))
+        operands += [_files.read_npy(path) for path in paths]
+        if options.dtype or not _files.is_npy(options.input):
+            operands = [operand.astype(x.dtype, copy=False) for operand in operands]
+        call = replace(call, arguments={**call.arguments, "weight_shape": operands[1].shape})
+    keywords = call.keywords()
+    keywords.pop("weight_shape", None)
+    keywords.pop("return_indices", None)
+    if channels_last:
+        keywords["channel_axis"] = -1
+
+    if call.backward:
+        if options.indices:
+            operands.append(_files.read_npy(options.indices))
+        function = getattr(tilefold, f"{call.operator}_backward")
+        return [function(*operands, parse_shape(options.input_shape), **keywords)]
+    function = getattr(tilefold, call.operator)
+    if options.indices:
+        return list(function(*operands, return_indices=True, **keywords))
+    return [function(*operands, **keywords)]
+
+
+def _as_pixels(result: Array, channels_last: bool, path: Path) -> Array:
+    planes = result[0] if result.ndim == 4 and len(result) == 1 else result
+    if planes.ndim not in (2, 3):
+        raise ValueError(
+            f"{path}: {format_shape(result.shape)} is not one image; write a .npy file"
+        )
+    return np.atleast_3d(
+        planes if channels_last or planes.ndim == 2 else np.moveaxis(planes, 0, -1)
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    operator = parse_operator(options.operator)
+    arguments = parse_arguments(operator, options.arguments)
+    _check_options(operator, arguments, options)
+    to_image = not _files.is_npy(options.output)
+    picture = None if _files.is_npy(options.input) else _files.read_image(options.input)
+    x = picture.pixels if picture else _files.read_npy(options.input)
+    channels_last = bool(picture or options.channel_axis)
+
+    # Only the number of axes matters here. An image counts as a batch, so that it is 2-D.
+    shape = (1, *x.shape) if picture else x.shape
+    call = Call(operator, shape, arguments, direction="backward" if options.backward else "forward")
+    if options.dtype:
+        x = x.astype(numpy_dtype(parse_variant("dtype", options.dtype)), copy=False)
+    elif picture:
+        x = x.astype(_working_type(call, x, to_image), copy=False)
+    result, *indices = _compute(call, x, channels_last, options)
+
+    with ExitStack() as files:
+        if to_image:
+            pixels = _as_pixels(result, channels_last, options.output)
+            if (
+                picture
+                and picture.pixels.dtype.kind in "iu"
+                and pixels.dtype != picture.pixels.dtype
+            ):
+                limits = np.iinfo(picture.pixels.dtype)
+                pixels = (
+                    np.rint(pixels.astype(np.float64))
+                    .clip(limits.min, limits.max)
+                    .astype(limits.dtype)
+                )
+            _files.check_image(pixels, options.output)
+            output = replace(picture, pixels=pixels) if picture else _files.Picture(pixels)
+            _files.write_image(output, files.enter_context(replacing(options.output)))
+        else:
+            # A grey image is a plain plane, as NumPy makes it of Pillow's.
+            result = result[..., 0] if picture and result.shape[-1] == 1 else result
+            _files.write_npy(result, files.enter_context(replacing(options.output)))
+        for array in indices:
+            _files.write_npy(
+                array.reshape(result.shape), files.enter_context(replacing(options.indices))
+            )
+    print(f"{options.output}: {format_shape(result.shape)}")
+    return 0

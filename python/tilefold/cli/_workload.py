@@ -1,0 +1,160 @@
+"""The data that every side of a benchmark works on, and tilefold's own side."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilefold
+from tilefold.cli._notation import MAXIMUM_OPERATORS, Call, Shape
+
+Array = NDArray[Any]
+
+LINE_BYTES = 64
+
+# Of the largest expected value. This check finds wrong results; the tests hold the accuracy.
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2}
+_TOLERANCE = 2e-4
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def aligned_empty(shape: Shape, dtype: str, channel_axis: int | None = None) -> Array:
+    """Starts on a cache line, as a tensor does. A `channel_axis` comes last in memory."""
+    element = numpy_dtype(dtype)
+    size = math.prod(shape) * element.itemsize
+    memory = np.empty(size + LINE_BYTES, np.uint8)
+    flat = memory[-memory.ctypes.data % LINE_BYTES :][:size].view(element)
+    if channel_axis is None:
+        return flat.reshape(shape)
+    stored = (*shape[:channel_axis], *shape[channel_axis + 1 :], shape[channel_axis])
+    return np.moveaxis(flat.reshape(stored), -1, channel_axis)
+
+
+def memory_of(array: Array) -> Array:
+    """The elements of an array without gaps, in the order of memory."""
+    return array.ravel(order="K")
+
+
+def to_tensor(array: Array) -> Any:
+    import torch
+
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(result: Any) -> Array:
+    """A result of any side, with 16-bit floats widened."""
+    if not isinstance(result, np.ndarray):
+        tensor = result.detach().to_dense().cpu()
+        return np.asarray((tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy())
+    return result.astype(np.float32) if result.dtype.name in _TOLERANCES else result
+
+
+@dataclass(frozen=True)
+class Workload:
+    call: Call
+    x: Array  # The forward pass's input.
+    output: Array  # Where the call's result can go.
+    weight: Array | None = None
+    gradient: Array | None = None
+    indices: Array | None = None  # Read by max pooling's backward pass, or written by its forward.
+
+    @classmethod
+    def draw(cls, call: Call) -> "Workload":
+        """Seeded random data in the call's type and layout."""
+        if call.dtype in ("bool", "complex64"):
+            raise ValueError(f"{call.dtype} is not timed; use an integer type of the same size")
+        generator = np.random.default_rng(0)
+        channel_axis = len(call.shape) - call.spatial_axes - 1
+        channels_last = call.layout == "channels_last" and channel_axis >= 0
+
+        def empty(shape: Shape, dtype: str = call.dtype, axis: int = channel_axis) -> Array:
+            return aligned_empty(shape, dtype, axis if channels_last else None)
+
+        def fill(array: Array) -> Array:
+            values = generator.random(array.size, np.float32)
+            if "int" in call.dtype:
+                values *= 255 if call.dtype.startswith("u") else 127
+            else:
+                values -= 0.5
+            memory_of(array)[:] = values
+            return array
+
+        forward = replace(call, direction="forward")
+        output_shape = tuple(forward.plan().output_shape)
+        x = fill(empty(call.shape))
+        output = empty(output_shape)
+        if call.operator == "conv_transpose":
+            return cls(call, x, output, weight=fill(empty(call.keywords()["weight_shape"], axis=1)))
+        indices = None
+        if call.operator in MAXIMUM_OPERATORS and (
+            call.backward or call.arguments.get("return_indices")
+        ):
+            indices = empty(output_shape, "int64")
+            with_indices = replace(forward, arguments={**call.arguments, "return_indices": True})
+            indices[...] = with_indices.plan()(x)[1]
+        if call.backward:
+            return cls(call, x, empty(call.shape), gradient=fill(output), indices=indices)
+        return cls(call, x, output, indices=indices)
+
+    @property
+    def operands(self) -> list[Array]:
+        """What the call reads, in the order that a plan takes it."""
+        if self.gradient is not None:
+            return [self.gradient] if self.indices is None else [self.gradient, self.indices]
+        return [self.x] if self.weight is None else [self.x, self.weight]
+
+    @property
+    def results(self) -> list[Array]:
+        """Arrays like those that the call writes."""
+        if self.indices is None or self.call.backward:
+            return [self.output]
+        return [self.output, self.indices]
+
+    def runner(
+        self,
+        plan: tilefold.Plan,
+        convert: Callable[[Array], Any] = np.asarray,
+        *,
+        out: bool = False,
+    ) -> Callable[[], Any]:
+        """Runs `plan` on the operands; with `out`, into memory that has been written before."""
+        operands = [convert(operand) for operand in self.operands]
+        if not out:
+            return lambda: plan(*operands)
+        results = tuple(convert(result) for result in self.results)
+        target = results if len(results) > 1 else results[0]
+        return lambda: plan(*operands, out=target)
+
+
+def disagreement(result: Any, expected: Any, dtype: str) -> str | None:
+    """How two results, each an array or values with indices, differ by more than rounding."""
+    if isinstance(expected, tuple):
+        if not np.array_equal(to_numpy(result[1]), to_numpy(expected[1])):
+            return "the indices differ"
+        result, expected = result[0], expected[0]
+    result, expected = to_numpy(result), to_numpy(expected)
+    if result.shape != expected.shape:
+        return f"the shape is {result.shape}, not {expected.shape}"
+    if "int" in dtype:
+        expected = expected.astype(np.float64).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        allowed = 1.0
+    else:
+        largest = max(abs(float(expected.max())), abs(float(expected.min())))
+        allowed = _TOLERANCES.get(dtype, _TOLERANCE) * largest
+    if not math.isfinite(allowed):  # A window of padding alone has the maximum -infinity.
+        return None if np.array_equal(result, expected) else "the values differ"
+    difference = result - expected
+    error = max(abs(float(difference.max())), abs(float(difference.min())))
+    return None if error <= allowed else f"off by {error:.3g}, where {allowed:.3g} is allowed"

@@ -1,0 +1,158 @@
+"""`tilefold bench`: what it counts and checks. No test here asserts a time."""
+
+import csv
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tilefold
+from command_line import error_of, output_of, run_command
+from tilefold import _core
+from tilefold.cli._floor import multiply_adds, needed_input_bytes
+from tilefold.cli._measure import FLOOR, OURS, Bench, Row
+from tilefold.cli._notation import Call
+from tilefold.cli._peers import PEERS
+from tilefold.cli._report import format_summary
+from tilefold.cli._timing import Side, time_sides
+
+POOL = "avg_pool 2x8x12x12 kernel_size=2"
+
+
+@pytest.mark.parametrize(
+    ("line", "layout", "expected"),
+    [
+        ("avg_pool 2x4x32x32 kernel_size=2", "channels_first", 2 * 4 * 32 * 32 * 4),
+        # Every other row, and all of each of its lines.
+        ("interpolate 2x4x32x32 size=16x16", "channels_first", 2 * 4 * 16 * 32 * 4),
+        # A position fills a line, so only a quarter of them are read.
+        ("interpolate 2x16x32x32 size=16x16", "channels_last", 2 * 16 * 16 * 64),
+        ("interpolate 1x1x32x32 size=8x8 mode=bilinear", "channels_first", 16 * 32 * 4),
+        ("max_pool 1x3x1024 kernel_size=2 stride=64", "channels_first", 3 * 16 * 64),
+        # Four planes share each line.
+        ("avg_pool 1x64x2x2 kernel_size=1 stride=2", "channels_first", 16 * 64),
+    ],
+)
+def test_the_floor_counts_only_needed_lines(line, layout, expected):
+    assert needed_input_bytes(replace(Call.parse(line), layout=layout)) == expected
+
+
+def test_the_floor_counts_only_products_that_land():
+    # Padding cuts 2 of the 5 * 4 products along each axis.
+    line = "conv_transpose 2x6x5x5 out_channels=8 kernel_size=4 stride=2 padding=1 groups=2"
+    assert multiply_adds(Call.parse(line)) == 2 * 6 * 4 * 18 * 18
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_floor_touches_every_line_and_no_more(threads):
+    memory = np.zeros((5003, 64), np.uint8)
+    _core.MemoryTraffic([np.ones(64 * 77, np.uint8)], [memory[1:-1].ravel()], threads).run()
+    assert memory[1:-1].any(axis=1).all()
+    assert not memory[[0, -1]].any()
+
+
+def test_sides_take_turns_and_a_disturbance_does_not_count(monkeypatch):
+    now, calls = [0.0], []
+
+    def side(name, seconds):
+        def call():
+            calls.append(name)
+            now[0] += seconds * (5 if len(calls) < 4 else 1)
+
+        return Side(call)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("tilefold.cli._timing.wait_for_idle_threads", lambda: None)
+    seconds = time_sides({"a": side("a", 2**-10), "b": side("b", 2**-9)}, 0.1)
+    assert seconds == {"a": 2**-10, "b": 2**-9}
+    assert "".join(calls).count("ab") == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "changes", "peers"),
+    [
+        (f"{POOL} stride=1 padding=1 count_include_pad=0", {}, "pytorch onednn onnxruntime"),
+        ("adaptive_avg_pool 2x8x12x12 output_size=1", {}, "pytorch onednn onnxruntime"),
+        ("adaptive_avg_pool 2x8x12 output_size=5", {"direction": "backward"}, "pytorch"),
+        ("max_pool 2x8x12x12 kernel_size=3 return_indices=1", {}, "pytorch"),
+        (
+            "max_pool 2x8x12 kernel_size=3",
+            {"direction": "backward", "dtype": "bfloat16"},
+            "pytorch",
+        ),
+        ("interpolate 2x3x12x12 size=7x30 mode=bicubic", {}, "pytorch onnxruntime opencv"),
+        ("interpolate 2x3x9x9 size=18", {"layout": "channels_last"}, "pytorch onnxruntime opencv"),
+        ("interpolate 1x3x30x30 size=7 mode=bilinear antialias=1", {"dtype": "uint8"}, "pytorch"),
+        ("interpolate 1x2x5x5x5 size=7 mode=tricubic", {}, ""),
+        ("conv_transpose 1x4x9 out_channels=2 kernel_size=4 stride=2", {}, "pytorch onnxruntime"),
+    ],
+)
+def test_peers_make_the_same_call(line, changes, peers, monkeypatch):
+    monkeypatch.setattr(Bench, "sgemm_rate", 1e11)
+    row = Bench(tilefold.Platform(), 1, 0, list(PEERS)).measure(
+        replace(Call.parse(line), **changes)
+    )
+    assert [name for name in PEERS if name in row.seconds] == peers.split()
+    assert {OURS, FLOOR} <= row.seconds.keys()
+    assert row.notes == ([] if peers else ["checked against the simt template"])
+
+
+def test_a_wrong_result_is_not_timed(monkeypatch):
+    right = tilefold.Plan.__call__
+
+    def wrong(*arguments, **keywords):
+        result = right(*arguments, **keywords)
+        result[-1, -1, -1, -1] += 0.01
+        return result
+
+    monkeypatch.setattr(tilefold.Plan, "__call__", wrong)
+    status, output, errors = run_command(f"bench {POOL} --peers pytorch")
+    assert status == 1
+    assert "WRONG against PyTorch: off by 0.01" in output
+    assert " us" not in output
+    assert POOL in errors
+
+
+def test_the_summary_has_geometric_means_and_the_worst_row():
+    rows = [
+        Row(replace(Call.parse(POOL), model=model), seconds={OURS: 1, "pytorch": theirs})
+        for model, theirs in (("good", 32), ("bad", 0.5))
+    ]
+    lead = format_summary(rows).splitlines()[1]
+    assert lead.split()[3:] == ["2", "4.00x", "0.50x", "bad", "2x8x12x12"]
+
+
+def test_a_case_file_gives_a_table_a_csv_and_a_chart(tmp_path):
+    cases, results, chart = (tmp_path / name for name in ("cases.csv", "results.csv", "chart.png"))
+    cases.write_text("op,model,input,args\navg_pool,=1+$x^$,2x8x12x12,kernel_size=2x2;stride=1x1\n")
+    options = "--budget 0 --threads 1 --peers pytorch --template simt"
+    output = output_of(f"bench {cases} {options} --csv {results} --chart {chart}")
+    assert "1 thread;" in output
+    assert output.count("lead over PyTorch") == 2
+    records = list(csv.DictReader(results.read_text().splitlines()))
+    assert [(record["layout"], record["direction"]) for record in records] == [
+        (layout, direction)
+        for layout in ("channels_first", "channels_last")
+        for direction in ("forward", "backward")
+    ]
+    assert {(record["model"], record["template"]) for record in records} == {("'=1+$x^$", "simt")}
+    assert Image.open(chart).format == "PNG"
+    # The results are a case file, whose rows keep their layout and direction.
+    assert "2 calls" in output_of(f"explain {results} --backward")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--peers tensorflow", "'tensorflow' is not a peer"),
+        ("--threads 0", "--threads is 0"),
+        ("--budget nan", "--budget is nan"),
+        ("--csv nowhere/results.csv", "no directory nowhere"),
+        ("--chart chart.doc", "chart.doc"),
+        ("--template nonesuch", "no template 'nonesuch'"),
+    ],
+)
+def test_bad_options_are_refused_before_timing(options, message):
+    assert message in error_of(f"bench {POOL} {options}")
