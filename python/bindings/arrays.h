@@ -24,7 +24,7 @@ struct Array {
   nb::object original;
 };
 
-enum class Access : std::uint8_t { read, write };
+enum class Access : std::uint8_t { read, read_below_autograd, write };
 
 class Library {
  public:

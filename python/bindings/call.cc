@@ -85,15 +85,16 @@ class Call {
         with_indices_(returns_indices(op, direction)),
         only_copies_(only_copies(op, direction)),
         chosen_layout_(read_layout({subject_, "layout", arguments.layout})) {
-    read(direction == Direction::forward ? "x" : "grad", arguments.source, Access::read, source_);
+    const Access reading = arguments.below_autograd ? Access::read_below_autograd : Access::read;
+    read(direction == Direction::forward ? "x" : "grad", arguments.source, reading, source_);
     readable_ &= source_.has_value();
-    read("indices", arguments.indices, Access::read, saved_indices_);
+    read("indices", arguments.indices, reading, saved_indices_);
     if (!arguments.weight.is_none() && nb::isinstance<PackedWeight>(arguments.weight)) {
       packed_weight_ = nb::inst_ptr<PackedWeight>(arguments.weight);
     } else {
-      read("weight", arguments.weight, Access::read, weight_);
+      read("weight", arguments.weight, reading, weight_);
     }
-    read("bias", arguments.bias, Access::read, bias_);
+    read("bias", arguments.bias, reading, bias_);
     if (with_indices_ && nb::isinstance<nb::tuple>(arguments.out) && nb::len(arguments.out) == 2) {
       read("out[0]", PyTuple_GET_ITEM(arguments.out.ptr(), 0), Access::write, result_);
       read("out[1]", PyTuple_GET_ITEM(arguments.out.ptr(), 1), Access::write, result_indices_);

@@ -16,6 +16,8 @@ struct CallArguments {
   nb::handle bias;
   nb::handle out;     // An array, or a pair of them for values and indices.
   nb::handle layout;  // Of fresh results, in place of the source's.
+  // The caller is a PyTorch kernel, so autograd has already seen to the gradients.
+  bool below_autograd = false;
 };
 
 // A plan, and how its caller lists the axes.

@@ -108,13 +108,13 @@ void define_operator(nb::module_& module) {
       "run",
       [](const BoundOperator& bound, nb::handle source, nb::handle channel_axis, nb::handle out,
          nb::handle input_shape, nb::handle indices, nb::handle weight, nb::handle bias,
-         nb::handle layout) {
+         nb::handle layout, bool below_autograd) {
         return run(bound.op, input_shape, channel_axis,
-                   {source, indices, weight, bias, out, layout});
+                   {source, indices, weight, bias, out, layout, below_autograd});
       },
       "operator"_a, any("source"), any_or_none("channel_axis"), any_or_none("out"),
       any_or_none("input_shape"), any_or_none("indices"), any_or_none("weight"),
-      any_or_none("bias"), any_or_none("layout"));
+      any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false);
 }
 
 void define_platform(nb::module_& module) {
@@ -179,10 +179,11 @@ void define_plan(nb::module_& module) {
       .def(
           "run",
           [](const BoundPlan& self, nb::handle source, nb::handle out, nb::handle indices,
-             nb::handle weight, nb::handle bias,
-             nb::handle layout) { return run(self, {source, indices, weight, bias, out, layout}); },
+             nb::handle weight, nb::handle bias, nb::handle layout, bool below_autograd) {
+            return run(self, {source, indices, weight, bias, out, layout, below_autograd});
+          },
           any("source"), any_or_none("out"), any_or_none("indices"), any_or_none("weight"),
-          any_or_none("bias"), any_or_none("layout"))
+          any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false)
       .def("pack_weight", pack_weight, any("weight"))
       .def("explain", [](const BoundPlan& self) { return to_python(self.plan.explain()); })
       .def_prop_ro("operator",

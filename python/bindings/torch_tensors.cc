@@ -53,7 +53,8 @@ class Torch : public Library {
   }
 
   std::optional<Array> read(const Argument& argument, Access access) const {
-    if (!is_plain_tensor(argument.value) || needs_gradient(argument.value)) return {};
+    if (!is_plain_tensor(argument.value)) return {};
+    if (access != Access::read_below_autograd && needs_gradient(argument.value)) return {};
     Array array;
     array.library = this;
     array.object = nb::borrow(argument.value);

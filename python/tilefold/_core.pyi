@@ -41,11 +41,13 @@ def run(
     weight: object = None,
     bias: object = None,
     layout: Layout | None = None,
+    below_autograd: bool = False,
 ) -> Any:
     """Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh result.
 
     Returns the result, a pair with `return_indices`, or NotImplemented if an array cannot be read
-    directly, in which case nothing was done.
+    directly, in which case nothing was done. A PyTorch kernel passes `below_autograd` to read
+    tensors that need a gradient.
     """
 
 def set_huge_pages(enabled: bool) -> None: ...
@@ -94,6 +96,7 @@ class Plan:
         weight: object = None,
         bias: object = None,
         layout: Layout | None = None,
+        below_autograd: bool = False,
     ) -> Any:
         """Returns what the function `run` does."""
 
