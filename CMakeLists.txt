@@ -16,7 +16,10 @@ include(cmake/dependencies.cmake)
 # What the library's own sources, its tests and its bindings compile with.
 add_library(tilefold_internal INTERFACE)
 target_include_directories(tilefold_internal INTERFACE src)
-target_link_libraries(tilefold_internal INTERFACE fmt::fmt-header-only hwy::hwy)
+target_link_libraries(tilefold_internal INTERFACE hwy::hwy)
+# Only fmt's headers, without its header-only mode: see src/ops/format.cc.
+target_include_directories(tilefold_internal SYSTEM INTERFACE
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 # Contraction would change the float32 coordinates, and a result's bits from one compiler to the next.
 target_compile_options(tilefold_internal INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=off;-fno-math-errno>")
