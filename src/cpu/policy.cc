@@ -1,6 +1,7 @@
 // The CPU policy: of the templates that admit a piece of work, the cheapest.
 #include "cpu/policy.h"
 
+#include "cpu/convolution/templates.h"
 #include "cpu/machine.h"
 #include "simt/host.h"
 
@@ -9,7 +10,12 @@ namespace {
 
 std::vector<Template> resampling_templates() { return {{"simt", simt::admit}}; }
 
-std::vector<Template> templates_for_convolution() { return {{"simt", simt::admit}}; }
+std::vector<Template> templates_for_convolution() {
+  const std::span<const Template> vectorized = convolution_templates();
+  std::vector<Template> templates(vectorized.begin(), vectorized.end());
+  templates.push_back({"simt", simt::admit});
+  return templates;
+}
 
 Decision decide(const Request& request, std::string_view forced_template) {
   static const std::vector<Template> for_resampling = resampling_templates();

@@ -1,0 +1,248 @@
+#include "cpu/convolution/few_inputs.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/convolution/kernel.h"
+#include "cpu/threads.h"
+
+namespace tilefold::cpu::convolution {
+namespace {
+
+constexpr int64_t kMaxPositions = 64;
+constexpr int64_t kMaxInputs = 4096;  // A longer sum would have too many of these short blocks.
+
+int64_t positions_of(const Layer& layer) { return layer.batch * layer.product_of(&Axis::input); }
+
+// The rows of the weight that are read side by side: as many streams as prefetchers can follow,
+// and twice that once the arithmetic takes longer than the reading.
+int64_t chunk_of(const Layer& layer) {
+  return lesser(positions_of(layer) <= 12 ? 16 : 32, layer.inputs);
+}
+
+// Computes one tile, which has all positions and some of a group's channels.
+template <class Lane>
+class TileWorker {
+ public:
+  TileWorker(const Toolkit<Lane>& kit, const Buffers& buffers, const Schedule::Task& task)
+      : kit_(kit),
+        layer_(kit.layer),
+        buffers_(buffers),
+        group_(task.group),
+        channels_(task.tile[kChannels]),
+        positions_(positions_of(layer_)),
+        taps_(layer_.product_of(&Axis::taps)),
+        weight_(layer_.weight_view(buffers.weight)),
+        by_tap_(weight_.channel == 1 && channels_.size() >= layer_.lanes),
+        channel_stride_(by_tap_ ? 1 : taps_),
+        tap_stride_(by_tap_ ? channels_.size() : 1),
+        columns_(channels_.size() * taps_),
+        pitch_(spread_pitch(columns_, layer_.lanes)) {}
+
+  void run() const {
+    const auto [inputs, staged, products, sums, bias] = scratch_arrays<Lane>(
+        positions_ * layer_.inputs, chunk_of(layer_) * pitch_, positions_ * pitch_,
+        layer_.batch * layer_.product_of(&Axis::output) * channels_.size(), channels_.size());
+    stage_inputs(inputs);
+    multiply(inputs, staged, products);
+    const int64_t first_output = group_ * layer_.outputs + channels_.begin;
+    layer_.load_bias(kit_.copy.widen, buffers_.bias,
+                     {first_output, first_output + channels_.size()}, bias);
+    for (int64_t row = 0; row < layer_.batch * layer_.product_of(&Axis::output); ++row) {
+      std::copy_n(bias, channels_.size(), sums + row * channels_.size());
+    }
+    add_to_outputs(products, staged, sums);
+    write(sums, first_output);
+  }
+
+ private:
+  void stage_inputs(Lane* to) const {
+    const auto& [depth, height, width] = layer_.axes;
+    const View source = layer_.view(buffers_.source);
+    const int64_t row = width.input * layer_.inputs;
+    kit_.copy.widen(source.at(0, group_ * layer_.inputs), to,
+                    {{layer_.batch, source.outer, depth.input * height.input * row},
+                     {depth.input, source.space[0], height.input * row},
+                     {height.input, source.space[1], row},
+                     {width.input, source.space[2], layer_.inputs},
+                     {layer_.inputs, source.channel, 1}});
+  }
+
+  // Whether the weight's rows are runs of whole vectors, in the order of the columns.
+  bool reads_in_place() const {
+    if (!weight_.holds<Lane>()) return false;
+    int64_t dense = by_tap_ ? layer_.outputs : 1;
+    for (int axis = kMaxSpatialAxes - 1; axis >= 0; --axis) {
+      if (layer_.axes[axis].taps > 1 && weight_.space[axis] != dense) return false;
+      dense *= layer_.axes[axis].taps;
+    }
+    if (by_tap_) return channels_.size() % layer_.lanes == 0;
+    return columns_ % layer_.lanes == 0 && (channels_.size() == 1 || weight_.channel == taps_);
+  }
+
+  void multiply(const Lane* inputs, Lane* staged, Lane* products) const {
+    const auto& [depth, height, width] = layer_.axes;
+    const bool in_place = reads_in_place();
+    const int64_t chunk = chunk_of(layer_);
+    const int64_t runs = in_place && by_tap_ ? taps_ : 1;
+    if (!in_place && columns_ % layer_.lanes != 0) std::fill_n(staged, chunk * pitch_, Lane{0});
+    std::fill_n(products, positions_ * pitch_, Lane{0});
+    std::array<int64_t, kMaxPositions> input_rows{};
+    std::array<int64_t, kMaxPositions> product_rows{};
+    for (int64_t row = 0; row < positions_; ++row) {
+      input_rows[row] = row * layer_.inputs;
+      product_rows[row] = row * pitch_;
+    }
+    Terms terms(chunk, 1, in_place ? weight_.outer : pitch_);
+    for (int64_t first = 0; first < layer_.inputs; first += chunk) {
+      const int64_t count = lesser(chunk, layer_.inputs - first);
+      const std::byte* weights = weight_.at(group_ * layer_.inputs + first, channels_.begin);
+      if (!in_place) {
+        kit_.copy.widen(weights, staged,
+                        {{count, weight_.outer, pitch_},
+                         {channels_.size(), weight_.channel, channel_stride_},
+                         {depth.taps, weight_.space[0], height.taps * width.taps * tap_stride_},
+                         {height.taps, weight_.space[1], width.taps * tap_stride_},
+                         {width.taps, weight_.space[2], tap_stride_}});
+      }
+      const Lane* vectors = in_place ? reinterpret_cast<const Lane*>(weights) : staged;
+      terms.clear();
+      terms.add(first, 0, count);
+      for (int64_t run = 0; run < runs; ++run) {
+        kit_.multiply.broadcast({.terms = &terms,
+                                 .rows = positions_,
+                                 .columns = runs == 1 ? columns_ : channels_.size(),
+                                 .scalars = inputs,
+                                 .scalar_rows = input_rows.data(),
+                                 .vectors = vectors + run * layer_.outputs,
+                                 .results = products + run * tap_stride_,
+                                 .result_rows = product_rows.data()});
+      }
+    }
+  }
+
+  void add_to_outputs(const Lane* products, Lane* spare, Lane* sums) const {
+    const auto& [depth, height, width] = layer_.axes;
+    const int64_t channels = channels_.size();
+    const int64_t sample = layer_.product_of(&Axis::output) * channels;
+    const Copier copy = kit_.lane_copier();
+    for (int64_t row = 0; row < positions_; ++row) {
+      const Lane* by_tap = products + row * pitch_;
+      if (!by_tap_) {
+        copy(by_tap, spare, {{channels, taps_, 1}, {taps_, 1, channels}});
+        by_tap = spare;
+      }
+      const int64_t line = row / width.input;
+      const int64_t plane = line / height.input;
+      add_taps({plane % depth.input, line % height.input, row % width.input}, by_tap,
+               sums + plane / depth.input * sample);
+    }
+  }
+
+  void add_taps(const Sizes& input, const Lane* products, Lane* sums) const {
+    const auto& [depth, height, width] = layer_.axes;
+    const int64_t channels = channels_.size();
+    for (int64_t k = 0; k < depth.taps; ++k) {
+      const int64_t z = depth.output_of(k, input[0]);
+      for (int64_t j = 0; j < height.taps; ++j) {
+        const int64_t y = height.output_of(j, input[1]);
+        for (int64_t i = 0; i < width.taps; ++i, products += channels) {
+          const int64_t x = width.output_of(i, input[2]);
+          if (z < 0 || y < 0 || x < 0) continue;
+          if (z >= depth.output || y >= height.output || x >= width.output) continue;
+          Lane* to = sums + ((z * height.output + y) * width.output + x) * channels;
+          for (int64_t channel = 0; channel < channels; ++channel) to[channel] += products[channel];
+        }
+      }
+    }
+  }
+
+  void write(const Lane* sums, int64_t first_output) const {
+    const auto& [depth, height, width] = layer_.axes;
+    const View result = layer_.view(buffers_.result);
+    const int64_t row = width.output * channels_.size();
+    kit_.copy.narrow(sums, result.at(0, first_output),
+                     {{layer_.batch, depth.output * height.output * row, result.outer},
+                      {depth.output, height.output * row, result.space[0]},
+                      {height.output, row, result.space[1]},
+                      {width.output, channels_.size(), result.space[2]},
+                      {channels_.size(), 1, result.channel}});
+  }
+
+  const Toolkit<Lane>& kit_;
+  const Layer& layer_;
+  const Buffers& buffers_;
+  int64_t group_;
+  Range channels_;
+  int64_t positions_;
+  int64_t taps_;
+  View weight_;
+  bool by_tap_;  // The columns are [tap][channel], as in a channels-last weight, not the reverse.
+  int64_t channel_stride_;
+  int64_t tap_stride_;
+  int64_t columns_;
+  int64_t pitch_;
+};
+
+template <class Lane>
+class FewInputsKernel : public Kernel {
+ public:
+  FewInputsKernel(const Layer& layer, const Schedule& schedule) : kit_(layer, schedule) {}
+
+  void run(const Buffers& buffers, const RunOptions& options) const override {
+    const Schedule& schedule = kit_.schedule;
+    parallel_for(schedule.tasks(kit_.layer), schedule.threads, options, [&](Range tasks) {
+      for (int64_t index = tasks.begin; index < tasks.end; ++index) {
+        TileWorker<Lane>(kit_, buffers, schedule.task(kit_.layer, index)).run();
+      }
+    });
+  }
+
+ private:
+  Toolkit<Lane> kit_;
+};
+
+Estimate estimate(const Layer& layer, Count channels) {
+  const double positions = Count(positions_of(layer));
+  const double inputs = Count(layer.inputs);
+  const double chunk = Count(chunk_of(layer));
+  const double taps = Count(layer.product_of(&Axis::taps));
+  const double outputs = Count(layer.batch) * Count(layer.product_of(&Axis::output));
+  const double lanes = Count(layer.lanes);
+  const double vectors = pieces(channels * taps, lanes);
+  const double columns = (vectors + 1) * lanes;
+  const double lane_bytes = Count(layer.lane_bytes);
+  const double working_bytes = (positions + chunk) * columns * lane_bytes;
+  const double bytes = working_bytes + (positions * inputs + (outputs + 1) * channels) * lane_bytes;
+
+  const double weights = inputs * channels * taps;
+  const double run = layer.layout == Layout::channels_last ? channels.value : channels * taps;
+  double cycles = inputs * vectors * (1 + positions * (0.6 + 3 / chunk)) + 200 * inputs / chunk;
+  cycles +=
+      memory_cycles(layer, weights, run, inputs * taps * Count(layer.groups * layer.outputs)) / 2;
+  cycles += spill_cycles(layer, positions * columns * inputs / chunk, working_bytes);
+  cycles += 1000 + transpose_cycles(layer, positions, inputs) +
+            positions * (transpose_cycles(layer, channels, taps) + taps * (10 + channels / 2)) +
+            outputs * (10 + channels / 2);
+  return {Count(layer.groups) * pieces(layer.outputs, channels) * cycles, bytes};
+}
+
+}  // namespace
+
+Admission admit_few_inputs(const Layer& layer) {
+  if (positions_of(layer) > kMaxPositions) {
+    return decline("needs at most {} input positions, got {}", kMaxPositions, positions_of(layer));
+  }
+  if (layer.inputs > kMaxInputs) {
+    return decline("needs at most {} input channels a group, got {}", kMaxInputs, layer.inputs);
+  }
+  TileRules rules{output_extent(layer), output_extent(layer), {1, 1, 1, 1, layer.lanes}};
+  rules.smallest[kChannels] = layer.lanes;
+  const auto schedule = find_schedule(
+      layer, rules, [&](const TileSize& size) { return estimate(layer, size[kChannels]); });
+  if (!schedule) return decline_large_tile();
+  return Admitted{schedule->facts(layer), make_kernel<FewInputsKernel>(layer, *schedule),
+                  schedule->cost_ns};
+}
+
+}  // namespace tilefold::cpu::convolution

@@ -1,0 +1,41 @@
+// The templates whose lanes run along channels: one kernel, tiled in three ways.
+//
+// The outputs of a tile that have the same phase and the same taps inside the input are the rows of
+// one product, wherever they lie. So borders need neither padding nor masks, and only the products
+// of the definition are ever formed. Tensors that are channels-last and of the sums' type are used
+// where they lie; of any other, a tile at a time passes through scratch.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/convolution/layer.h"
+#include "cpu/convolution/planning.h"
+
+namespace tilefold::cpu::convolution {
+
+// A tile lies inside one sample.
+Admission admit_phases(const Layer& layer);
+// Whether `admit_phases` would admit the layer, without the search for a tile.
+bool phases_admits(const Layer& layer);
+// The batch is one more axis of the image, so a tile spans many small samples.
+Admission admit_n2h(const Layer& layer);
+// One channel a group. Lanes run along the groups, each with an input of its own.
+Admission admit_depthwise(const Layer& layer);
+
+// The weight is packed as [group][chunk][panel][tap][input in chunk][output in panel].
+struct Panels {
+  bool depthwise = false;  // The layer then has one group, one input, and the groups as outputs.
+  int64_t chunk = 1;       // Input channels that are staged and summed at a time.
+  int64_t width = 1;       // Output channels: whole vectors.
+};
+
+// From one position to the next in scratch. Few channels stay dense, which interleaves fastest.
+inline int64_t channel_pitch(int64_t channels, int64_t lanes) {
+  if (2 * channels <= lanes) return channels;
+  return channels < 8 * lanes ? round_up(channels, lanes) : spread_pitch(channels, lanes);
+}
+
+std::shared_ptr<const Kernel> make_phases_kernel(const Layer& layer, const Schedule& schedule,
+                                                 const Panels& panels);
+
+}  // namespace tilefold::cpu::convolution

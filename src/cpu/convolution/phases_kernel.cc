@@ -1,0 +1,364 @@
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "cpu/convolution/kernel.h"
+#include "cpu/convolution/phases.h"
+#include "cpu/threads.h"
+
+namespace tilefold::cpu::convolution {
+namespace {
+
+// Where each part of the packed weight lies.
+struct PanelOrder : Panels {
+  PanelOrder(const Layer& layer, const Panels& panels)
+      : Panels(panels),
+        chunks(ceil_divide(layer.inputs, chunk)),
+        count(ceil_divide(layer.outputs, width)),
+        tap_strides{layer.axes[1].taps * layer.axes[2].taps * chunk * width,
+                    layer.axes[2].taps * chunk * width, chunk * width},
+        size(layer.axes[0].taps * tap_strides[0]) {}
+
+  int64_t chunks;
+  int64_t count;  // Panels a chunk.
+  Sizes tap_strides;
+  int64_t size;  // Of a panel.
+};
+
+// Part of a tensor with its channels side by side, in the tensor itself or in scratch.
+template <class Lane>
+struct Block {
+  Lane* data = nullptr;  // The first channel at `origin`, in the first sample.
+  Sizes origin{};
+  Sizes extent{};
+  int64_t sample_stride = 0;
+  Sizes strides{};
+
+  explicit Block(const std::array<Range, 3>& box)
+      : origin{box[0].begin, box[1].begin, box[2].begin},
+        extent{box[0].size(), box[1].size(), box[2].size()} {}
+
+  void place(const View& tensor, std::byte* first) {
+    data = reinterpret_cast<Lane*>(first);
+    sample_stride = tensor.outer;
+    strides = tensor.space;
+  }
+  void place(Lane* scratch, int64_t pitch) {
+    data = scratch;
+    strides = {extent[1] * extent[2] * pitch, extent[2] * pitch, pitch};
+    sample_stride = extent[0] * strides[0];
+  }
+};
+
+// Calls `visit` with the runs of each phase in turn.
+template <class Visit>
+void for_each_phase(std::span<const CellRun> runs, const Visit& visit) {
+  while (!runs.empty()) {
+    size_t count = 1;
+    while (count < runs.size() && runs[count].phase == runs[0].phase) ++count;
+    visit(runs.first(count));
+    runs = runs.subspan(count);
+  }
+}
+
+// Works through tiles on one thread.
+template <class Lane>
+class TileWorker {
+ public:
+  TileWorker(const Toolkit<Lane>& kit, const PanelOrder& order, const Buffers& buffers,
+             const Lane* weights)
+      : kit_(kit),
+        layer_(kit.layer),
+        order_(order),
+        source_(layer_.view(buffers.source)),
+        result_(layer_.view(buffers.result)),
+        bias_(buffers.bias),
+        weights_(weights),
+        terms_(layer_.block_length(), 1, order.width) {}
+
+  void run(const Schedule::Task& task) {
+    const Tile& tile = task.tile;
+    samples_ = tile[kPlanes];
+    channels_ = tile[kChannels];
+    const std::array<Range, 3> box{tile[kDepth], tile[kHeight], tile[kWidth]};
+    std::array<Range, 3> window;
+    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+      window[axis] = layer_.axes[axis].window(box[axis]);
+      layer_.axes[axis].find_runs(box[axis], runs_[axis]);
+    }
+    input_ = Block<Lane>(window);
+    output_ = Block<Lane>(box);
+
+    const int64_t most_read = order_.depthwise ? channels_.size() : order_.chunk;
+    const bool reads_in_place = source_.holds<Lane>() && (source_.channel == 1 || most_read == 1);
+    const bool writes_in_place = result_.holds<Lane>() && result_.channel == 1;
+    const int64_t input_pitch = channel_pitch(most_read, layer_.lanes);
+    const int64_t output_pitch = channel_pitch(channels_.size(), layer_.lanes);
+    const auto [staged, sums, bias] = scratch_arrays<Lane>(
+        reads_in_place ? 0 : samples_.size() * product(input_.extent) * input_pitch,
+        writes_in_place ? 0 : samples_.size() * product(output_.extent) * output_pitch,
+        channels_.size());
+
+    const int64_t first_output = task.group * layer_.outputs + channels_.begin;
+    std::byte* const result = result_.at(samples_.begin, first_output, output_.origin);
+    if (writes_in_place) {
+      output_.place(result_, result);
+    } else {
+      output_.place(sums, output_pitch);
+    }
+    layer_.load_bias(kit_.copy.widen, bias_, {first_output, first_output + channels_.size()}, bias);
+    if (layer_.has_gaps()) fill_with(bias);
+
+    for (int64_t chunk = 0; chunk < order_.chunks; ++chunk) {
+      const int64_t first_input = chunk * order_.chunk;
+      chunk_inputs_ = lesser(order_.chunk, layer_.inputs - first_input);
+      const int64_t first_read =
+          order_.depthwise ? channels_.begin : task.group * layer_.inputs + first_input;
+      std::byte* const source = source_.at(samples_.begin, first_read, input_.origin);
+      if (reads_in_place) {
+        input_.place(source_, source);
+      } else {
+        input_.place(staged, input_pitch);
+        stage(source, order_.depthwise ? channels_.size() : chunk_inputs_);
+      }
+      start_ = chunk == 0 ? bias : nullptr;
+      panels_ = weights_ + (task.group * order_.chunks + chunk) * order_.count * order_.size;
+      multiply_phases();
+    }
+    if (!writes_in_place) write(result);
+  }
+
+ private:
+  using Runs = std::span<const CellRun>;
+
+  void stage(const std::byte* source, int64_t channels) const {
+    kit_.copy.widen(source, input_.data,
+                    {{samples_.size(), source_.outer, input_.sample_stride},
+                     {input_.extent[0], source_.space[0], input_.strides[0]},
+                     {input_.extent[1], source_.space[1], input_.strides[1]},
+                     {input_.extent[2], source_.space[2], input_.strides[2]},
+                     {channels, source_.channel, 1}});
+  }
+
+  void fill_with(const Lane* bias) const {
+    kit_.lane_copier()(bias, output_.data,
+                       {{samples_.size(), 0, output_.sample_stride},
+                        {output_.extent[0], 0, output_.strides[0]},
+                        {output_.extent[1], 0, output_.strides[1]},
+                        {output_.extent[2], 0, output_.strides[2]},
+                        {channels_.size(), 1, 1}});
+  }
+
+  void write(std::byte* result) const {
+    kit_.copy.narrow(output_.data, result,
+                     {{samples_.size(), output_.sample_stride, result_.outer},
+                      {output_.extent[0], output_.strides[0], result_.space[0]},
+                      {output_.extent[1], output_.strides[1], result_.space[1]},
+                      {output_.extent[2], output_.strides[2], result_.space[2]},
+                      {channels_.size(), 1, result_.channel}});
+  }
+
+  // A phase is finished before the next begins, while its weights are in cache.
+  void multiply_phases() {
+    for_each_phase(runs_[0], [&](Runs depths) {
+      for_each_phase(runs_[1], [&](Runs heights) {
+        for_each_phase(runs_[2], [&](Runs widths) { multiply_phase(depths, heights, widths); });
+      });
+    });
+  }
+
+  void multiply_phase(Runs depths, Runs heights, Runs widths) {
+    for (const CellRun& depth : depths) {
+      for (const CellRun& height : heights) {
+        for (const CellRun& width : widths) {
+          list_terms({depth, height, width});
+          list_rows({depth, height, width});
+          multiply_rows();
+        }
+      }
+    }
+  }
+
+  void list_terms(const std::array<CellRun, 3>& runs) {
+    Sizes input_steps{};
+    Sizes tap_steps{};
+    int64_t first_tap = 0;
+    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+      input_steps[axis] = -layer_.axes[axis].step * input_.strides[axis];
+      tap_steps[axis] = layer_.axes[axis].period * order_.tap_strides[axis];
+      first_tap += (runs[axis].phase + runs[axis].taps.begin * layer_.axes[axis].period) *
+                   order_.tap_strides[axis];
+    }
+    terms_.clear();
+    for (int64_t z = 0; z < runs[0].taps.size(); ++z) {
+      for (int64_t y = 0; y < runs[1].taps.size(); ++y) {
+        for (int64_t x = 0; x < runs[2].taps.size(); ++x) {
+          terms_.add(z * input_steps[0] + y * input_steps[1] + x * input_steps[2],
+                     first_tap + z * tap_steps[0] + y * tap_steps[1] + x * tap_steps[2],
+                     chunk_inputs_);
+        }
+      }
+    }
+  }
+
+  // Each row starts at the input that its first tap reads. Rows without taps read nothing.
+  void list_rows(const std::array<CellRun, 3>& runs) {
+    const bool reads = !terms_.segments().empty();
+    const Sizes input_steps = reads ? input_.strides : Sizes{};
+    Sizes output_steps{};
+    int64_t first_input = 0;
+    int64_t first_output = 0;
+    rows_ = samples_.size();
+    for (int index = 0; index < kMaxSpatialAxes; ++index) {
+      const Axis& axis = layer_.axes[index];
+      const CellRun& run = runs[index];
+      const int64_t input = run.cells.begin - run.taps.begin * axis.step;
+      first_input += (input - input_.origin[index]) * input_steps[index];
+      first_output += (axis.output_of(run.phase, run.cells.begin) - output_.origin[index]) *
+                      output_.strides[index];
+      output_steps[index] = run.cells.size() > 1 ? axis.stride * output_.strides[index] : 0;
+      rows_ *= run.cells.size();
+    }
+    if (std::ssize(offsets_) < 2 * rows_) offsets_.resize(2 * rows_);
+    int64_t* input_rows = offsets_.data();
+    int64_t* output_rows = input_rows + rows_;
+    const int64_t width = runs[2].cells.size();
+    for (int64_t sample = 0; sample < samples_.size(); ++sample) {
+      for (int64_t z = 0; z < runs[0].cells.size(); ++z) {
+        int64_t input = first_input + sample * input_.sample_stride + z * input_steps[0];
+        int64_t output = first_output + sample * output_.sample_stride + z * output_steps[0];
+        for (int64_t y = 0; y < runs[1].cells.size(); ++y) {
+          for (int64_t x = 0; x < width; ++x) {
+            *input_rows++ = input + x * input_steps[2];
+            *output_rows++ = output + x * output_steps[2];
+          }
+          input += input_steps[1];
+          output += output_steps[1];
+        }
+      }
+    }
+  }
+
+  void multiply_rows() const {
+    // Short sums are bound by writing, so a few rows at a time get all their channels.
+    const int64_t weight_bytes = std::ssize(terms_.segments()) * lesser(chunk_inputs_, 128) *
+                                 channels_.size() * int64_t{sizeof(Lane)};
+    const bool by_rows =
+        channels_.size() > order_.width && weight_bytes <= layer_.cache_bytes() / 8;
+    const int64_t batch = by_rows ? 48 : rows_;
+    const auto multiply = order_.depthwise ? kit_.multiply.elementwise : kit_.multiply.broadcast;
+    const Lane* const first_panel =
+        panels_ +
+        (order_.depthwise ? channels_.begin : channels_.begin / order_.width * order_.size);
+    for (int64_t row = 0; row < rows_; row += batch) {
+      const Lane* panel = first_panel;
+      for (int64_t column = 0; column < channels_.size(); column += order_.width) {
+        multiply({.terms = &terms_,
+                  .rows = lesser(batch, rows_ - row),
+                  .columns = lesser(order_.width, channels_.size() - column),
+                  .scalars = input_.data,
+                  .scalar_rows = offsets_.data() + row,
+                  .vectors = panel,
+                  .results = output_.data + column,
+                  .result_rows = offsets_.data() + rows_ + row,
+                  .start = start_ == nullptr ? nullptr : start_ + column,
+                  .start_row_step = 0,
+                  .start_column_step = 1});
+        if (!order_.depthwise) panel += order_.size;
+      }
+    }
+  }
+
+  const Toolkit<Lane>& kit_;
+  const Layer& layer_;
+  const PanelOrder& order_;
+  const View source_;
+  const View result_;
+  const Strided& bias_;
+  const Lane* weights_;
+
+  // The tile.
+  Range samples_;
+  Range channels_;
+  std::array<std::vector<CellRun>, 3> runs_;
+  Block<Lane> input_{{}};
+  Block<Lane> output_{{}};
+  // The chunk.
+  int64_t chunk_inputs_ = 0;
+  const Lane* start_ = nullptr;
+  const Lane* panels_ = nullptr;
+  // The product.
+  Terms terms_;
+  int64_t rows_ = 0;
+  std::vector<int64_t> offsets_;  // Of the rows' inputs, then of their outputs.
+};
+
+template <class Lane>
+class PhasesKernel : public Kernel {
+ public:
+  PhasesKernel(const Layer& layer, const Schedule& schedule, const Panels& panels)
+      : kit_(layer, schedule), order_(layer, panels) {}
+
+  void run(const Buffers& buffers, const RunOptions& options) const override {
+    const auto packed = buffers.packed_weight == nullptr ? pack(buffers.weight, options) : nullptr;
+    const Lane* weights =
+        (packed ? *packed : static_cast<const PackedLanes<Lane>&>(*buffers.packed_weight)).lanes();
+    const Schedule& schedule = kit_.schedule;
+    parallel_for(schedule.tasks(kit_.layer), schedule.threads, options, [&](Range tasks) {
+      TileWorker<Lane> worker(kit_, order_, buffers, weights);
+      for (int64_t index = tasks.begin; index < tasks.end; ++index) {
+        worker.run(schedule.task(kit_.layer, index));
+      }
+    });
+  }
+
+  std::shared_ptr<const detail::Packing> pack(const Strided& weight) const override {
+    return pack(weight, {.threads = 1});
+  }
+
+ private:
+  std::shared_ptr<const PackedLanes<Lane>> pack(const Strided& weight,
+                                                const RunOptions& options) const {
+    const Layer& layer = kit_.layer;
+    const int64_t panels = layer.groups * order_.chunks * order_.count;
+    const int64_t lanes = saturating_product(panels, order_.size);
+    auto packed = std::make_shared<const PackedLanes<Lane>>(lanes);
+    View view = layer.weight_view(weight);
+    if (order_.depthwise) view.channel = view.outer;
+    const int64_t threads = useful_cores(0.1 * Count(lanes), kit_.schedule.threads);
+    parallel_for(panels, threads, options, [&](Range range) {
+      for (int64_t panel = range.begin; panel < range.end; ++panel) {
+        pack_panel(view, panel, packed->lanes() + panel * order_.size);
+      }
+    });
+    return packed;
+  }
+
+  void pack_panel(const View& weight, int64_t panel, Lane* to) const {
+    const Layer& layer = kit_.layer;
+    const int64_t first_output = panel % order_.count * order_.width;
+    const int64_t first_input = panel / order_.count % order_.chunks * order_.chunk;
+    const int64_t group = panel / order_.count / order_.chunks;
+    const int64_t outputs = lesser(order_.width, layer.outputs - first_output);
+    // Spare lanes are multiplied too, and stray subnormals in them would be slow.
+    if (outputs % layer.lanes != 0) std::fill_n(to, order_.size, Lane{0});
+    kit_.copy.widen(weight.at(group * layer.inputs + first_input, first_output), to,
+                    {{layer.axes[0].taps, weight.space[0], order_.tap_strides[0]},
+                     {layer.axes[1].taps, weight.space[1], order_.tap_strides[1]},
+                     {layer.axes[2].taps, weight.space[2], order_.tap_strides[2]},
+                     {lesser(order_.chunk, layer.inputs - first_input), weight.outer, order_.width},
+                     {outputs, weight.channel, 1}});
+  }
+
+  Toolkit<Lane> kit_;
+  PanelOrder order_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> make_phases_kernel(const Layer& layer, const Schedule& schedule,
+                                                 const Panels& panels) {
+  return make_kernel<PhasesKernel>(layer, schedule, panels);
+}
+
+}  // namespace tilefold::cpu::convolution

@@ -1,0 +1,201 @@
+#include "cpu/convolution/planning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/threads.h"
+
+namespace tilefold::cpu::convolution {
+namespace {
+
+constexpr double kCyclesPerNs = 2.5;
+constexpr double kLineBytes = 64;
+constexpr double kFarLineCycles = 10;  // A line from beyond L2, in a stream.
+constexpr double kNewRunCycles = 60;   // Until the prefetcher has found the stream.
+
+struct Candidate {
+  TileSize size{};
+  Estimate estimate;
+
+  bool fits() const { return estimate.bytes <= kMaxTileBytes; }
+};
+
+class Search {
+ public:
+  Search(const Layer& layer, const TileRules& rules,
+         const std::function<Estimate(const TileSize&)>& estimate)
+      : groups_(layer.groups), extent_(output_extent(layer)), rules_(rules), estimate_(estimate) {}
+
+  std::optional<Candidate> best_for_one_core() const {
+    std::optional<Candidate> best;
+    for (std::optional next = Candidate{rules_.largest, estimate_(rules_.largest)}; next;
+         next = cheapest_cut(next->size)) {
+      if (!next->fits()) continue;
+      if (!best || next->estimate.cycles < best->estimate.cycles) best = next;
+      if (next->estimate.cycles > 1.1 * best->estimate.cycles) break;
+    }
+    return best;
+  }
+
+  Candidate best_for_cores(Candidate best, double cores) const {
+    // Cores never run at quite the same speed, which small tiles even out.
+    const auto time = [&](const Candidate& candidate) {
+      const double count = tasks(candidate.size);
+      return candidate.estimate.cycles * (std::ceil(count / cores) + 0.15) / count;
+    };
+    for (std::optional next = best; next && tasks(next->size) < 16 * cores;) {
+      next = cheapest_cut(next->size);
+      if (next && next->fits() && time(*next) < time(best)) best = *next;
+    }
+    return best;
+  }
+
+ private:
+  double tasks(const TileSize& size) const {
+    return Count(groups_ * Tiling{extent_, size}.count());
+  }
+
+  std::optional<Candidate> cheapest_cut(const TileSize& size) const {
+    std::optional<Candidate> cheapest;
+    for (int axis = 0; axis < kTileAxes; ++axis) {
+      if (size[axis] <= rules_.smallest[axis]) continue;
+      TileSize cut = size;
+      cut[axis] = greater(round_up((size[axis] + 1) / 2, rules_.unit[axis]), rules_.smallest[axis]);
+      const Estimate estimate = estimate_(cut);
+      if (!cheapest || estimate.cycles < cheapest->estimate.cycles) cheapest = {cut, estimate};
+    }
+    return cheapest;
+  }
+
+  int64_t groups_;
+  TileSize extent_;
+  const TileRules& rules_;
+  const std::function<Estimate(const TileSize&)>& estimate_;
+};
+
+}  // namespace
+
+Schedule::Task Schedule::task(const Layer& layer, int64_t index) const {
+  const auto next = [&index](int64_t count) {
+    if (count == 1) return int64_t{0};
+    const int64_t digit = index % count;
+    index /= count;
+    return digit;
+  };
+  // Neighbouring tasks share a weight or, where groups lie side by side, their cache lines.
+  const bool groups_adjoin = layer.layout == Layout::channels_last;
+  Task task;
+  if (groups_adjoin) task.group = next(layer.groups);
+  for (const int axis : {kWidth, kHeight, kDepth, kPlanes, kChannels}) {
+    const bool whole = tiling.size[axis] >= tiling.extent[axis];
+    task.tile[axis] = tiling.piece(axis, whole ? 0 : next(tiling.pieces(axis)));
+  }
+  if (!groups_adjoin) task.group = index;
+  return task;
+}
+
+std::vector<Fact> Schedule::facts(const Layer& layer) const {
+  Tiling shown = tiling;
+  for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+    shown.extent[kDepth + layer.axes[axis].tensor_axis] = tiling.extent[kDepth + axis];
+    shown.size[kDepth + layer.axes[axis].tensor_axis] = tiling.size[kDepth + axis];
+  }
+  if (layer.groups > 1) {
+    shown.extent[kChannels] = layer.groups * round_up(layer.outputs, tiling.size[kChannels]);
+  }
+  std::vector<Fact> facts;
+  describe(shown, threads, facts);
+  facts.push_back({"scratch_bytes", static_cast<int64_t>(tile_bytes)});
+  facts.push_back({"index_bits", int64_t{64}});
+  facts.push_back({"phases", layer.product_of(&Axis::phases)});
+  return facts;
+}
+
+TileSize output_extent(const Layer& layer) {
+  const auto& [depth, height, width] = layer.axes;
+  return {layer.batch, depth.output, height.output, width.output, layer.outputs};
+}
+
+std::optional<Schedule> find_schedule(const Layer& layer, const TileRules& rules,
+                                      const std::function<Estimate(const TileSize&)>& estimate) {
+  const Search search(layer, rules, estimate);
+  std::optional<Candidate> best = search.best_for_one_core();
+  if (!best) return std::nullopt;
+  const double cost_ns = best->estimate.cycles / kCyclesPerNs;
+  const int64_t threads = useful_cores(cost_ns, layer.cores);
+  if (threads > 1) best = search.best_for_cores(*best, Count(threads));
+  return Schedule{{output_extent(layer), best->size}, threads, cost_ns, best->estimate.bytes};
+}
+
+Declined decline_large_tile() {
+  return decline("its smallest tile needs more than {} bytes of scratch", kMaxTileBytes);
+}
+
+int64_t chunk_channels(const Layer& layer, int64_t most) {
+  double window_bytes = Count(layer.lane_bytes);
+  for (const Axis& axis : layer.axes) {
+    window_bytes *= std::min<double>(reach_of(axis, 1), Count(axis.input));
+  }
+  const auto fitting = static_cast<int64_t>((128 << 10) / window_bytes);
+  // Each chunk ends a block of the sum, and there must not be too many of those.
+  const int64_t least = greater(ceil_divide(layer.inputs, 256), fitting > 0 ? 16 : 1);
+  const int64_t limit = greater(lesser(most, fitting), least);
+  if (layer.inputs <= limit) return layer.inputs;
+  const int64_t even = ceil_divide(layer.inputs, ceil_divide(layer.inputs, limit));
+  return even > 8 ? round_up(even, 16) : even;
+}
+
+double pieces(Count extent, Count size) {
+  // Without SSE4.1, `std::ceil` is a call, and this is most of what planning does.
+  const auto whole = static_cast<double>(static_cast<int64_t>(std::min(extent / size, 0x1p62)));
+  return whole * size < extent ? whole + 1 : whole;
+}
+
+double useful_pairs(const Axis& axis) {
+  const double taps = Count(axis.taps);
+  return std::min(Count(axis.input) * taps, pieces(axis.output, axis.stride) * taps);
+}
+
+double reach_of(const Axis& axis, Count outputs) {
+  return pieces(outputs + Count((axis.taps - 1) * axis.dilation), axis.stride);
+}
+
+double transpose_cycles(const Layer& layer, Count rows, Count columns) {
+  const double lanes = Count(layer.lanes);
+  const double shorter = std::min<double>(rows, columns);
+  const double longer = std::max<double>(rows, columns);
+  if (shorter <= 1) return row_copy_cycles(layer, 1, longer);
+  if (2 * shorter <= lanes) return pieces(longer, lanes) * shorter * (1 + shorter) + 6;
+  return pieces(rows, lanes) * pieces(columns, lanes) * 6 * lanes;
+}
+
+double row_copy_cycles(const Layer& layer, Count rows, Count length) {
+  return rows * (1.5 * pieces(length, layer.lanes) + 3);
+}
+
+double contiguous_run(const Layer& layer, int64_t Axis::* extent, const std::array<double, 3>& box,
+                      Count channels, Count all_channels) {
+  const bool last = layer.layout == Layout::channels_last;
+  double run = last ? channels.value : 1;
+  if (last && channels < all_channels) return run;
+  for (int axis = kMaxSpatialAxes - 1; axis >= 0; --axis) {
+    run *= box[axis];
+    if (box[axis] < Count(layer.axes[axis].*extent)) return run;
+  }
+  return last ? run : run * channels;
+}
+
+double memory_cycles(const Layer& layer, Count elements, Count run, Count tensor_elements) {
+  const double element_bytes = size_of(layer.dtype);
+  if (tensor_elements * element_bytes < Count(layer.cache_bytes() / 2)) return 0;
+  return elements *
+         (element_bytes / kLineBytes * kFarLineCycles + kNewRunCycles / std::max(run.value, 8.0));
+}
+
+double spill_cycles(const Layer& layer, Count lanes, Count bytes) {
+  // The tensors' own lines pass through the cache too.
+  const double missed = 1 - 0.4 * Count(layer.cache_bytes()) / bytes;
+  return std::max(missed, 0.0) * lanes * Count(layer.lane_bytes) / kLineBytes * kFarLineCycles;
+}
+
+}  // namespace tilefold::cpu::convolution

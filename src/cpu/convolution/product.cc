@@ -1,0 +1,236 @@
+#include "cpu/convolution/product.h"
+
+#include <array>
+#include <utility>
+
+#include "tilefold/plan.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/convolution/product.cc"
+#include <hwy/foreach_target.h>  // Keep above highway.h.
+#include <hwy/highway.h>
+
+#include "cpu/simd-inl.h"
+
+#if TILEFOLD_VECTORS
+HWY_BEFORE_NAMESPACE();
+namespace tilefold::cpu::HWY_NAMESPACE {
+namespace {
+using convolution::kMaxBlockRows;
+using convolution::kMaxBlockVectors;
+using convolution::Product;
+using convolution::Segment;
+
+constexpr int kRegisters =
+    convolution::vector_registers(HWY_TARGET == HWY_AVX2 ? Target::avx2 : Target::avx512);
+
+// The sums of `kRows` rows and `kVectors` vectors of columns, which stay in registers.
+template <class Lane, int kRows, int kVectors, bool kElementwise>
+struct Block {
+  static constexpr int64_t kWidth = kLanes<Lane>;
+  Vector<Lane> sums[kRows][kVectors];
+
+  HWY_INLINE void clear() {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) sums[row][vector] = hn::Zero(Tag<Lane>());
+    }
+  }
+
+  HWY_INLINE void add_term(const Lane* const (&scalars)[kRows], int64_t at, const Lane* vectors,
+                           int64_t last_lanes) {
+    Vector<Lane> factors[kVectors];
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector) {
+      factors[vector] = load(vectors + vector * kWidth);
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Lane* from = scalars[row] + at;
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const auto scalar = !kElementwise   ? hn::Set(Tag<Lane>(), *from)
+                            : kVectors == 1 ? load_first(from, last_lanes)
+                                            : load(from + vector * kWidth);
+        sums[row][vector] = hn::MulAdd(scalar, factors[vector], sums[row][vector]);
+      }
+    }
+  }
+
+  template <bool kWhole>
+  HWY_INLINE void write(const Product<Lane>& product, int64_t first_row, int64_t column,
+                        bool from_start, int64_t last_lanes) const {
+    const int64_t step = from_start ? product.start_column_step * kWidth : kWidth;
+    const int64_t start = first_row * product.start_row_step + column * product.start_column_step;
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      Lane* to = product.results + (product.result_rows[first_row + row] + column);
+      const Lane* from = from_start ? product.start + (start + row * product.start_row_step) : to;
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector, from += step, to += kWidth) {
+        if (kWhole || vector + 1 < kVectors) {
+          store(hn::Add(load(from), sums[row][vector]), to);
+        } else {
+          store_first(hn::Add(load_first(from, last_lanes), sums[row][vector]), last_lanes, to);
+        }
+      }
+    }
+  }
+};
+
+// Both ranges hold whole blocks, but for a part of the very last vector.
+template <class Lane, int kRows, int kVectors, bool kElementwise = false>
+HWY_NOINLINE void multiply_blocks(const Product<Lane>& shared, Range rows, Range columns) {
+  constexpr int64_t kWidth = kLanes<Lane>;
+  const Product<Lane> product = shared;  // Stores cannot alias a copy.
+  const std::span<const Segment> segments = product.terms->segments();
+  const int64_t scalar_step = product.terms->scalar_step();
+  const int64_t vector_step = product.terms->vector_step();
+  for (int64_t first_row = rows.begin; first_row < rows.end; first_row += kRows) {
+    for (int64_t column = columns.begin; column < columns.end; column += kVectors * kWidth) {
+      const int64_t last_lanes = lesser(columns.end - column - (kVectors - 1) * kWidth, kWidth);
+      auto segment = segments.begin();
+      bool from_start = product.start != nullptr;
+      do {
+        const Lane* scalars[kRows];
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) {
+          scalars[row] = product.scalars + product.scalar_rows[first_row + row];
+          if (kElementwise) scalars[row] += column;
+        }
+        Block<Lane, kRows, kVectors, kElementwise> block;
+        block.clear();
+        for (bool ended = false; !ended && segment != segments.end(); ++segment) {
+          const Lane* vectors = product.vectors + (segment->vector + column);
+          int64_t at = segment->scalar;
+          int32_t left = kElementwise ? 1 : segment->count;
+          do {
+            block.add_term(scalars, at, vectors, last_lanes);
+            at += scalar_step;
+            vectors += vector_step;
+          } while (--left != 0);
+          ended = segment->ends_block;
+        }
+        if (last_lanes == kWidth) {
+          block.template write<true>(product, first_row, column, from_start, kWidth);
+        } else {
+          block.template write<false>(product, first_row, column, from_start, last_lanes);
+        }
+        from_start = false;
+      } while (segment != segments.end());
+    }
+  }
+}
+
+template <class Lane>
+using BlockFunction = void (*)(const Product<Lane>&, Range, Range);
+
+template <class Lane, int kRows, int kVectors>
+constexpr BlockFunction<Lane> block_function() {
+  if constexpr (kRows <= convolution::block_rows(kRegisters, kVectors)) {
+    return &multiply_blocks<Lane, kRows, kVectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class Lane, int... kIndex>
+constexpr auto block_functions(std::integer_sequence<int, kIndex...> /*indices*/) {
+  return std::array{
+      block_function<Lane, kIndex % kMaxBlockRows + 1, kIndex / kMaxBlockRows + 1>()...};
+}
+
+// The rows cut into blocks whose heights differ by one at most: a last block of a single row would
+// take almost as long as a full one.
+template <class Lane>
+class RowBlocks {
+ public:
+  RowBlocks(int64_t rows, int64_t vectors) : rows_(rows) {
+    static constexpr auto kFunctions =
+        block_functions<Lane>(std::make_integer_sequence<int, kMaxBlockVectors * kMaxBlockRows>());
+    // Rows are few, and 32-bit divisions are several times faster.
+    const auto count = static_cast<std::uint32_t>(rows);
+    const auto most = static_cast<std::uint32_t>(
+        convolution::block_rows(kRegisters, static_cast<std::uint8_t>(vectors)));
+    const std::uint32_t blocks = (count + most - 1) / most;
+    const std::uint32_t height = count / blocks;
+    taller_rows_ = int64_t{count % blocks} * (height + 1);
+    functions_ = &kFunctions[(vectors - 1) * kMaxBlockRows + height - 1];
+    single_ = blocks == 1;
+  }
+
+  bool single() const { return single_; }
+  void multiply(const Product<Lane>& product, Range columns) const {
+    if (taller_rows_ > 0) functions_[1](product, {0, taller_rows_}, columns);
+    functions_[0](product, {taller_rows_, rows_}, columns);
+  }
+
+ private:
+  int64_t rows_;
+  int64_t taller_rows_;
+  const BlockFunction<Lane>* functions_;
+  bool single_;
+};
+
+template <class Lane>
+void multiply_broadcast(const Product<Lane>& product) {
+  const int64_t widest = convolution::block_vectors(kRegisters, product.rows);
+  const int64_t all = ceil_divide(product.columns, kLanes<Lane>);
+  const int64_t rest = static_cast<std::uint32_t>(all) % static_cast<std::uint32_t>(widest);
+  const int64_t end = lesser((all - rest) * kLanes<Lane>, product.columns);
+  if (end > 0) {
+    const RowBlocks<Lane> blocks(product.rows, widest);
+    // All rows use a strip of vectors while it is in cache.
+    const int64_t strip = blocks.single() ? end : widest * kLanes<Lane>;
+    for (int64_t column = 0; column < end; column += strip) {
+      blocks.multiply(product, {column, lesser(column + strip, end)});
+    }
+  }
+  if (rest > 0) RowBlocks<Lane>(product.rows, rest).multiply(product, {end, product.columns});
+}
+
+template <class Lane>
+void multiply_elementwise(const Product<Lane>& product) {
+  const Range tall{0, product.rows / 4 * 4};
+  const Range rest{tall.end, product.rows};
+  const Range wide{0, product.columns / (2 * kLanes<Lane>)*(2 * kLanes<Lane>)};
+  const Range narrow{wide.end, product.columns};
+  if (wide.size() > 0) {
+    multiply_blocks<Lane, 4, 2, true>(product, tall, wide);
+    multiply_blocks<Lane, 1, 2, true>(product, rest, wide);
+  }
+  if (narrow.size() > 0) {
+    multiply_blocks<Lane, 4, 1, true>(product, tall, narrow);
+    multiply_blocks<Lane, 1, 1, true>(product, rest, narrow);
+  }
+}
+
+}  // namespace
+
+convolution::Multipliers<float> float_multipliers() {
+  return {&multiply_broadcast<float>, &multiply_elementwise<float>};
+}
+convolution::Multipliers<double> double_multipliers() {
+  return {&multiply_broadcast<double>, &multiply_elementwise<double>};
+}
+
+}  // namespace tilefold::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif  // TILEFOLD_VECTORS
+
+#if HWY_ONCE
+namespace tilefold::cpu::convolution {
+
+template <>
+Multipliers<float> multipliers_for(Target target) {
+  return TILEFOLD_FOR_TARGET(target, float_multipliers)();
+}
+
+template <>
+Multipliers<double> multipliers_for(Target target) {
+  return TILEFOLD_FOR_TARGET(target, double_multipliers)();
+}
+
+}  // namespace tilefold::cpu::convolution
+#endif
