@@ -89,7 +89,7 @@ HWY_NOINLINE void multiply_blocks(const Product<Lane>& shared, Range rows, Range
   const int64_t vector_step = product.terms->vector_step();
   for (int64_t first_row = rows.begin; first_row < rows.end; first_row += kRows) {
     for (int64_t column = columns.begin; column < columns.end; column += kVectors * kWidth) {
-      const int64_t last_lanes = lesser(columns.end - column - (kVectors - 1) * kWidth, kWidth);
+      const int64_t last_lanes = clamped(columns.end - column - (kVectors - 1) * kWidth, 1, kWidth);
       auto segment = segments.begin();
       bool from_start = product.start != nullptr;
       do {
