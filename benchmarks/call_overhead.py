@@ -39,7 +39,7 @@ def tiny_calls(x: Any) -> dict[str, Callable[[], object]]:
 def time_tiny_calls() -> None:
     x = torch.ones(1, 1, 4, 4)
     functional = torch.nn.functional
-    columns = {
+    columns: dict[str, dict[str, Callable[[], object]]] = {
         "NumPy array": tiny_calls(np.ones(x.shape, np.float32)),
         "PyTorch tensor": tiny_calls(x),
         "PyTorch's own": {

@@ -13,10 +13,12 @@ from command_line import error_of, output_of, run_command
 from tilefold import _core
 from tilefold.cli._floor import multiply_adds, needed_input_bytes
 from tilefold.cli._measure import FLOOR, OURS, Bench, Row
+from tilefold.cli._measure_cuda import CudaBench
 from tilefold.cli._notation import Call
-from tilefold.cli._peers import PEERS
+from tilefold.cli._peers import PEERS, torch_runner
 from tilefold.cli._report import format_summary
 from tilefold.cli._timing import Side, time_sides
+from tilefold.cli._workload import Workload
 
 POOL = "avg_pool 2x8x12x12 kernel_size=2"
 
@@ -97,6 +99,25 @@ def test_peers_make_the_same_call(line, changes, peers, monkeypatch):
     assert [name for name in PEERS if name in row.seconds] == peers.split()
     assert {OURS, FLOOR} <= row.seconds.keys()
     assert row.notes == ([] if peers else ["checked against the simt template"])
+
+
+def test_a_broadcast_gradient_of_pytorchs_is_written_out():
+    call = replace(Call.parse("adaptive_avg_pool 2x8x6x6 output_size=1"), direction="backward")
+    assert torch_runner(Workload.draw(call))().stride() == (288, 36, 6, 1)
+
+
+def test_the_gpu_method_with_the_cpu_as_its_device(monkeypatch):
+    monkeypatch.setattr(CudaBench, "device", "cpu")
+    monkeypatch.setattr(CudaBench, "sgemm_side", 64)
+    call = Call.parse("conv_transpose 1x4x9 out_channels=2 kernel_size=4 stride=2")
+    row = CudaBench(tilefold.Platform(), 1, 0, ["pytorch"]).measure(call)
+    assert {OURS, FLOOR, "pytorch"} <= row.seconds.keys()
+    assert row.floor_bytes == 4 * (4 * 9 + 4 * 2 * 4 + 2 * 20)
+
+
+def test_the_batch_is_raised_to_a_size():
+    # A batch of 2 has 11,520 bytes.
+    assert " 174x8x12x12 " in output_of(f"bench {POOL} --min-megabytes 1 --peers none --budget 0")
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):

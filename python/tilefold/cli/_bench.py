@@ -3,16 +3,17 @@
 import argparse
 import math
 import os
-import platform as host
-import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import tilefold
 from tilefold.cli import _options, _report
 from tilefold.cli._measure import Bench, installed_peers, limited_threads
+from tilefold.cli._notation import Call
 from tilefold.cli._output import check_chart, check_destination, write_csv
 from tilefold.cli._peers import PEERS, hold_pytorch_to_avx2
+from tilefold.cli._workload import numpy_dtype
 
 _LEGEND = """\
 Under a peer's name: its time as a multiple of ours. Of floor: our time as a multiple of the floor.
@@ -33,14 +34,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for timing each row, all sides together (default: %(default)s)",
     )
+    group.add_argument(
+        "--min-megabytes",
+        type=int,
+        default=0,
+        metavar="MB",
+        help="raise each call's batch until its input and result are this large together",
+    )
     group = parser.add_argument_group("results")
     group.add_argument("--csv", type=Path, metavar="FILE", help="write every row's times")
     group.add_argument("--chart", type=Path, metavar="FILE", help="draw them (.png, .svg or .pdf)")
-
-
-def processor_name() -> str:
-    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return name[1] if name else host.machine()
 
 
 def _peers(text: str | None) -> list[str]:
@@ -63,8 +66,15 @@ def _make_bench(options: argparse.Namespace) -> Bench:
     figures = _options.platform_figures(options)
     if options.platform == "cpu":
         figures.setdefault("cores", threads)
+    platform = tilefold.Platform(options.platform, **figures)
+    if options.platform == "cuda":
+        from tilefold.cli._measure_cuda import CudaBench
+
+        if options.peers not in (None, "pytorch"):
+            raise ValueError("--platform cuda is timed against PyTorch alone")
+        return CudaBench(platform, threads, options.budget, ["pytorch"], options.template)
     bench = Bench(
-        tilefold.Platform(options.platform, **figures),
+        platform,
         threads,
         options.budget,
         _peers(options.peers),
@@ -76,6 +86,16 @@ def _make_bench(options: argparse.Namespace) -> Bench:
     return bench
 
 
+def _enlarged(call: Call, megabytes: int) -> Call:
+    # The forward pass in float32 has the same shapes, and is never refused for its type.
+    plan = Call(call.operator, call.shape, call.arguments).plan()
+    elements = math.prod(plan.input_shape) + math.prod(plan.output_shape)
+    if elements == 0 or len(call.shape) != call.spatial_axes + 2:
+        return call
+    factor = math.ceil(megabytes * 10**6 / (elements * numpy_dtype(call.dtype).itemsize))
+    return replace(call, shape=(call.shape[0] * max(factor, 1), *call.shape[1:]))
+
+
 def _describe(bench: Bench) -> str:
     target = bench.platform.figures.get("target", bench.platform.name)
     peers = [
@@ -84,13 +104,14 @@ def _describe(bench: Bench) -> str:
     if bench.held_to_avx2 and bench.with_torch:
         peers.append("PyTorch held to AVX2")
     versions = ", ".join([f"tilefold {tilefold.__version__} ({target})", *peers])
-    return f"{processor_name()}, {bench.threads} thread{'s' * (bench.threads > 1)}; {versions}"
+    return f"{bench.hardware()}; {versions}"
 
 
 def run(options: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     calls = _options.select_calls(options, every_variant=True)
+    calls = [_enlarged(call, options.min_megabytes) for call in calls]
     if options.csv:
         check_destination(options.csv)
     if options.chart:

@@ -77,7 +77,7 @@ def _low_bytes(path: Path) -> Array:
 
 
 def read_image(path: Path) -> Picture:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(path) as image:
@@ -92,7 +92,7 @@ def read_image(path: Path) -> Picture:
             if deep_colour:
                 pixels = pixels.astype(np.uint16) << 8 | _low_bytes(path)
             return Picture(pixels, profile)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"{path}: not an image, and not named .npy") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError, MemoryError):
         raise
@@ -126,5 +126,5 @@ def write_image(picture: Picture, path: Path) -> None:
     image = Image.fromarray(
         np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     )
-    quality = {"quality": 95} if image_format(path) == "JPEG" else {}
+    quality: dict[str, Any] = {"quality": 95} if image_format(path) == "JPEG" else {}
     image.save(path, icc_profile=picture.colour_profile, **quality)

@@ -99,10 +99,10 @@ def traffic(workload: Workload) -> tuple[list[Array], list[Array]]:
     return reads, [memory_of(result).view(np.uint8) for result in workload.results]
 
 
-def memory_sides(reads: list[Array], writes: list[Array], threads: int) -> list[Side]:
+def memory_sides(reads: list[Array], writes: list[Array], threads: int) -> dict[str, Side]:
     """The fastest of these is the floor."""
     small = sum(buffer.size for buffer in (*reads, *writes)) < _ONE_THREAD_BYTES
-    return [
-        Side(_core.MemoryTraffic(reads, writes, count).run)
-        for count in sorted({1, threads} if small else {threads})
-    ]
+    return {
+        f"floor on {count}": Side(_core.MemoryTraffic(reads, writes, count).run)
+        for count in ((1, threads) if small else (threads,))
+    }

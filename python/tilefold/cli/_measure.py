@@ -2,10 +2,12 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,13 +27,16 @@ OURS_SMALL_PAGES = "tilefold_small_pages"
 FLOOR = "floor"
 
 _HUGE_PAGE_BYTES = 2 << 20
+_WIDE = ("float32", "float64")
+
+Seconds = dict[str, float]  # For each side.
 
 
 @dataclass
 class Row:
     call: Call
     template: str = ""
-    seconds: dict[str, float] = field(default_factory=dict)  # Empty if the row was not timed.
+    seconds: Seconds = field(default_factory=dict)  # Empty if the row was not timed.
     floor_bytes: int = 0
     multiply_adds: int = 0
     wrong: bool = False
@@ -75,15 +80,9 @@ def _without_huge_pages() -> Iterator[None]:
         _core.set_huge_pages(os.environ.get("TILEFOLD_HUGE_PAGES") != "0")
 
 
-def _widened(array: Array) -> Any:
-    """PyTorch sums some 16-bit floats in 16 bits, and has few operators for integers."""
-    exact = array.dtype in (np.float32, np.float64)
-    return to_tensor(array if exact else array.astype(np.float32))
-
-
 @dataclass(frozen=True)
 class Bench:
-    """How rows are measured. The caller limits the threads, with `limited_threads`."""
+    """How rows are measured on the CPU. The caller limits the threads, with `limited_threads`."""
 
     platform: tilefold.Platform
     threads: int
@@ -100,6 +99,11 @@ class Bench:
     def sgemm_rate(self) -> float:
         return _floor.sgemm_rate(with_numpy=not self.held_to_avx2)
 
+    def hardware(self) -> str:
+        name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{name[1] if name else os.uname().machine}, {threads}"
+
     def measure(self, call: Call) -> Row:
         try:
             plan = call.plan(self.platform, self.template)
@@ -109,36 +113,48 @@ class Bench:
             return Row(call, notes=["the call is empty"])
         row = Row(call, plan.template)
         workload = Workload.draw(call)
-        # With tensors, our result comes from the same allocator as PyTorch's.
-        convert: Callable[[Array], Any] = to_tensor if self.with_torch else np.asarray
-        ours = workload.runner(plan, convert)
-        sides = self._checked_sides(row, workload, ours)
+        sides = self._checked_sides(row, workload, workload.runner(plan, self._convert))
         if row.wrong:
             return row
 
-        sides[OURS_INTO_OUT] = Side(workload.runner(plan, convert, out=True))
-        if self.with_torch and max(array.nbytes for array in workload.results) >= _HUGE_PAGE_BYTES:
-            sides[OURS_SMALL_PAGES] = replace(sides[OURS], around=_without_huge_pages)
+        sides[OURS_INTO_OUT] = Side(workload.runner(plan, self._convert, out=True))
         reads, writes = _floor.traffic(workload)
-        floors = {
-            f"{FLOOR} {index}": side
-            for index, side in enumerate(_floor.memory_sides(reads, writes, self.threads))
-        }
-        row.seconds = time_sides(sides | floors, self.budget_seconds)
-        row.seconds.setdefault(OURS_SMALL_PAGES, row.seconds[OURS])
-        row.seconds[FLOOR] = min(row.seconds.pop(name) for name in floors)
+        row.seconds = self._time(sides, reads, writes)
         row.floor_bytes = sum(buffer.size for buffer in (*reads, *writes))
         row.multiply_adds = _floor.multiply_adds(call)
         if row.multiply_adds:
             row.seconds[FLOOR] = max(row.seconds[FLOOR], row.multiply_adds / self.sgemm_rate)
         return row
 
+    def _convert(self, array: Array) -> Any:
+        # With tensors, our result comes from the same allocator as PyTorch's.
+        return to_tensor(array) if self.with_torch else array
+
+    def _widen(self, array: Array) -> Any:
+        """PyTorch sums some 16-bit floats in 16 bits, and has few operators for integers."""
+        return self._convert(array if array.dtype.name in _WIDE else array.astype(np.float32))
+
+    def _peer_runner(self, name: str, workload: Workload) -> Runner | None:
+        return PEERS[name].runner(workload, self.threads)
+
+    def _time(self, sides: dict[str, Side], reads: list[Array], writes: list[Array]) -> Seconds:
+        """Adds the floor, and our side without the advice to use huge pages."""
+        # NumPy gives that advice itself, so it can be withheld from tensors only.
+        if self.with_torch and max(buffer.size for buffer in writes) >= _HUGE_PAGE_BYTES:
+            sides[OURS_SMALL_PAGES] = replace(sides[OURS], around=_without_huge_pages)
+        floors = _floor.memory_sides(reads, writes, self.threads)
+        seconds = time_sides(sides | floors, self.budget_seconds)
+        seconds[FLOOR] = min(seconds.pop(name) for name in floors)
+        if self.with_torch:
+            seconds.setdefault(OURS_SMALL_PAGES, seconds[OURS])
+        return seconds
+
     def _checked_sides(self, row: Row, workload: Workload, ours: Runner) -> dict[str, Side]:
         call = workload.call
-        runners = {name: PEERS[name].runner(workload, self.threads) for name in self.peers}
+        runners = {name: self._peer_runner(name, workload) for name in self.peers}
         reference = runners.get("pytorch")
-        if self.with_torch and (reference is None or call.dtype not in ("float32", "float64")):
-            reference = torch_runner(workload, _widened)
+        if self.with_torch and (reference is None or call.dtype not in _WIDE):
+            reference = torch_runner(workload, self._widen)
         judge = "PyTorch" if reference else "the simt template"
         if self.with_torch and reference is None:
             row.notes.append(f"checked against {judge}")
@@ -161,7 +177,7 @@ class Bench:
 
 def time_templates(
     call: Call, templates: Sequence[str], platform: tilefold.Platform, budget_seconds: float
-) -> dict[str, float]:
+) -> Seconds:
     """Seconds for each of `templates` that admits the call, once all give the same result."""
     workload = Workload.draw(call)
     sides: dict[str, Side] = {}

@@ -50,8 +50,10 @@ def _torch_function(call: Call) -> tuple[Callable[..., Any], dict[str, Any]]:
     return getattr(functional, f"{call.operator}{call.spatial_axes}d"), keywords
 
 
-def _backward_runner(output: Any, gradient: Any) -> Runner:
+def _backward_runner(x: Any, output: Any, gradient: Any) -> Runner:
     """Calls autograd's nodes directly, which spares PyTorch the overhead of its engine."""
+    import torch
+
     nodes = []
     node = output.grad_fn
     while node.next_functions:
@@ -64,6 +66,11 @@ def _backward_runner(output: Any, gradient: Any) -> Runner:
             result = node(result)
         return result
 
+    # A global average's gradient comes as a broadcast view, which leaves writing it to the next
+    # operator. Every side must deliver the whole array.
+    if not x.is_mkldnn and 0 in run().stride():
+        like = x.detach()
+        return lambda: torch.empty_like(like).copy_(run())
     return run
 
 
@@ -77,7 +84,7 @@ def torch_runner(workload: Workload, convert: Callable[[Array], Any] = to_tensor
         else:
             keywords.pop("return_indices", None)
             output = function(x.requires_grad_(), **keywords)
-            run = _backward_runner(output, convert(workload.gradient))
+            run = _backward_runner(x, output, convert(workload.gradient))
         run()
     except (RuntimeError, TypeError, ValueError):  # PyTorch's ways to say that it has no such call.
         return None

@@ -1,5 +1,6 @@
 """The data that every side of a benchmark works on, and tilefold's own side."""
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,9 +23,7 @@ _TOLERANCE = 2e-4
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        importlib.import_module("ml_dtypes")  # Importing it teaches NumPy the name.
     return np.dtype(name)
 
 
