@@ -184,7 +184,8 @@ double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double lengt
     case Transformation::half_pixel:
       return half_pixel;
     case Transformation::half_pixel_symmetric:
-      return half_pixel + (length - ratio.position(outputs)) / 2;
+      // From the centre, so that a position which is a whole number comes out as one.
+      return ratio.position(output + 0.5 - outputs / 2.0) + (length - 1) / 2;
     case Transformation::pytorch_half_pixel:
       return outputs == 1 ? 0 : half_pixel;
     case Transformation::align_corners:
