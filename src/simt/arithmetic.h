@@ -1,5 +1,4 @@
-// The arithmetic of task bodies. Where the device has an instruction of its own, this file picks
-// it.
+// The arithmetic of task bodies, with the device's own instructions where it has them.
 #pragma once
 
 #include <array>
@@ -8,9 +7,12 @@
 #include "ops/elements.h"
 #include "ops/integers.h"
 
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#endif
+
+#ifdef __CUDA_ARCH__
 // A loop over lanes must be unrolled, or its arrays leave the registers.
 #define TILEFOLD_UNROLL _Pragma("unroll")
 #define TILEFOLD_KEEP_LOOP _Pragma("unroll 1")
@@ -68,6 +70,7 @@ class BlockedSum {
         block_[lane] = 0;
       }
       terms_ = 0;
+      has_total_ = true;
     }
     TILEFOLD_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -81,12 +84,21 @@ class BlockedSum {
   }
 
   TILEFOLD_HOST_DEVICE double total(int lane = 0) const { return total_[lane] + block_[lane]; }
-  TILEFOLD_HOST_DEVICE Real rounded(int lane = 0) const { return static_cast<Real>(total(lane)); }
+
+  // Most sums are one block, and skip float64, to and from which a device converts slowly.
+  TILEFOLD_HOST_DEVICE std::array<Real, kLanes> rounded() const {
+    if (!has_total_) return block_;
+    std::array<Real, kLanes> sums;
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] = static_cast<Real>(total(lane));
+    return sums;
+  }
 
  private:
   std::array<double, kLanes> total_{};
   std::array<Real, kLanes> block_{};
   int terms_ = 0;
+  bool has_total_ = false;
 };
 
 }  // namespace tilefold::simt

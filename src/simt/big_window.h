@@ -1,23 +1,13 @@
-// Long windows with equal weights: a team of threads for each, in place of one thread.
-//
-// A window's rows are cut into groups of taps, which are dealt round the team. Each member adds up
-// its groups, and the members' sums are then added pairwise, so the order of summation is fixed.
+// A team's sum of a long window with equal weights.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
+#include "simt/team.h"
 #include "simt/weighted_sum.h"
 
 namespace tilefold::simt {
-
-inline constexpr int kBlockThreads = 256;
-
-struct Team {
-  int members = 1;  // A power of two, up to `kBlockThreads`.
-  // Adjacent threads take adjacent channels of one tap, and not adjacent groups of a row.
-  bool across_channels = false;
-};
 
 template <class Element, class Index, int kLanes>
 struct SumBigWindow {
@@ -39,25 +29,13 @@ struct SumBigWindow {
                         tables.width.weights_of(point.x)[0];
     const Index groups =
         team.across_channels ? window.width.count : (window.width.count - 1) / kGroup + 1;
-    const Index rows_a_turn = team.members / groups;
-    const Index groups_a_turn = team.members % groups;
 
     BlockedSum<Real, kLanes> sum;
-    TILEFOLD_KEEP_LOOP
-    for (Index layer = 0; layer < window.depth.count; ++layer) {
+    for_each_share(team, member, window, groups, [&](Index layer, Index row, Index group) {
       const Index z = tables.depth.source(window.depth, layer);
-      Index group = member % groups;
-      TILEFOLD_KEEP_LOOP
-      for (Index row = member / groups; row < window.height.count; row += rows_a_turn) {
-        const Index y = tables.height.source(window.height, row);
-        add_group(sum, weight, operands.row(point, z, y), window.width, group);
-        group += groups_a_turn;
-        if (group >= groups) {
-          group -= groups;
-          ++row;
-        }
-      }
-    }
+      const Index y = tables.height.source(window.height, row);
+      add_group(sum, weight, operands.row(point, z, y), window.width, group);
+    });
     Partial totals;
     TILEFOLD_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) totals[lane] = sum.total(lane);
@@ -103,37 +81,5 @@ struct SumBigWindow {
     }
   }
 };
-
-// One block's share of the tasks. `in_step(step)` calls `step(thread)` for each thread of the
-// block, and returns when all have finished. `partials` has a slot for each thread.
-template <class Body, class InStep>
-TILEFOLD_HOST_DEVICE void run_block(const Body& body, int64_t block,
-                                    typename Body::Partial* partials, const InStep& in_step) {
-  const int members = body.team.members;
-  const int tasks = kBlockThreads / members;
-  const bool across = body.team.across_channels;
-  const int member_pitch = across ? tasks : 1;
-  const auto member_of = [&](int thread) { return across ? thread / tasks : thread % members; };
-  const auto task_of = [&](int thread) {
-    return block * tasks + (across ? thread % tasks : thread / members);
-  };
-
-  in_step([&](int thread) {
-    const bool busy = task_of(thread) < body.grid.tasks();
-    partials[thread] =
-        busy ? body.partial(task_of(thread), member_of(thread)) : typename Body::Partial{};
-  });
-  TILEFOLD_KEEP_LOOP
-  for (int half = members / 2; half > 0; half /= 2) {
-    in_step([&](int thread) {
-      if (member_of(thread) >= half) return;
-      Body::merge(partials[thread], partials[thread + half * member_pitch]);
-    });
-  }
-  in_step([&](int thread) {
-    if (member_of(thread) != 0 || task_of(thread) >= body.grid.tasks()) return;
-    body.finish(task_of(thread), partials[thread]);
-  });
-}
 
 }  // namespace tilefold::simt

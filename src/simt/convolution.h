@@ -64,7 +64,7 @@ struct Convolve {
         }
       }
     }
-    result.store(result.offset(point), to_element<Element>(sum.rounded()));
+    result.store(result.offset(point), to_element<Element>(sum.rounded()[0]));
   }
 
  private:

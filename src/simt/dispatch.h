@@ -2,7 +2,7 @@
 // in their *launcher*, which has two methods and must finish one launch before it starts the next:
 //
 //   launcher.tasks(body)   calls `body(task)` for each of `body.grid.tasks()`
-//   launcher.teams(body)   does the same for a body of big_window.h, a team for each task
+//   launcher.teams(body)   does the same for a body as in team.h, with a team for each task
 #pragma once
 
 #include <cmath>
@@ -183,9 +183,27 @@ class SlabLaunch {
 
   template <class Element>
   void maximum_forward(const Maximum& maximum, Element lowest) const {
-    launcher_.tasks(MaximumForward<Element, Index>{
-        grid(), view<Element>(buffers_.source), view<Element>(buffers_.result),
-        view<int64_t>(buffers_.indices), tables<float>(), Numbering(maximum), lowest});
+    if constexpr (!kIsWide<Index> && !std::is_integral_v<Element>) {
+      constexpr int kLanes = kPackLanes<Element>;
+      if (packs_channels(kLanes)) return maximum_of_packs<kLanes>(maximum, lowest);
+    }
+    maximum_of_packs<1>(maximum, lowest);
+  }
+
+  template <int kLanes, class Element>
+  void maximum_of_packs(const Maximum& maximum, Element lowest) const {
+    const MaximumForward<Element, Index, kLanes> body{grid({kLanes, 1}),
+                                                      view<Element>(buffers_.source),
+                                                      view<Element>(buffers_.result),
+                                                      view<int64_t>(buffers_.indices),
+                                                      tables<float>(),
+                                                      Numbering(maximum),
+                                                      lowest,
+                                                      schedule_.team.value_or(Team{})};
+    if constexpr (!std::is_integral_v<Element>) {
+      if (schedule_.team) return launcher_.teams(body);
+    }
+    launcher_.tasks(body);
   }
 
   template <class Element>
@@ -223,25 +241,26 @@ void fill_tables(const Schedule& schedule, int64_t slab, std::byte* tables, bool
 }
 
 template <class Launcher>
-void run_slab(const Schedule& schedule, const Binding& binding, int64_t index,
+void run_slab(const Schedule& schedule, const Buffers& buffers, bool wide, int64_t index,
               const std::byte* tables, const Launcher& launcher) {
   const Slab slab = schedule.slab(index);
-  if (binding.wide) {
-    std::visit(SlabLaunch<int64_t, Launcher>(schedule, binding.buffers, slab, tables, launcher),
+  if (wide) {
+    std::visit(SlabLaunch<int64_t, Launcher>(schedule, buffers, slab, tables, launcher),
                schedule.work.kind);
   } else {
-    std::visit(SlabLaunch<int32_t, Launcher>(schedule, binding.buffers, slab, tables, launcher),
+    std::visit(SlabLaunch<int32_t, Launcher>(schedule, buffers, slab, tables, launcher),
                schedule.work.kind);
   }
 }
 
 // `tables` is `schedule.table_bytes` of the launcher's memory; its contents do not matter.
 template <class Launcher>
-void run_slabs(const Schedule& schedule, const Binding& binding, std::byte* tables,
+void run_slabs(const Schedule& schedule, const Buffers& buffers, std::byte* tables,
                const Launcher& launcher) {
+  const bool wide = schedule.is_wide_for(buffers);
   for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
-    fill_tables(schedule, slab, tables, binding.wide, launcher);
-    run_slab(schedule, binding, slab, tables, launcher);
+    fill_tables(schedule, slab, tables, wide, launcher);
+    run_slab(schedule, buffers, wide, slab, tables, launcher);
   }
 }
 

@@ -114,7 +114,7 @@ class FastPaths {
     Real rest = 0;
     Index index = 0;
     TILEFOLD_KEEP_LOOP
-    for (; index < count % 4; ++index) rest += term(index);
+    for (; index < (count & 3); ++index) rest += term(index);
     if (index == count) return rest;
     double total = rest;
     TILEFOLD_KEEP_LOOP
@@ -142,13 +142,15 @@ class FastPaths {
                                    Index stride, const Reduce& reduce) const {
     const Taps<Index> run = table.taps(result);
     const Real* edges = table.weights_of(result);
-    BlockedSum<Real> sum;
+    const auto line = [&](Index tap) { return reduce(plane + (run.first + tap) * stride); };
+    const Real first = edges[0] * line(0);
+    if (run.count == 1) return first;
+    double total = first;
     TILEFOLD_KEEP_LOOP
-    for (Index tap = 0; tap < run.count; ++tap) {
-      const Real weight = tap == 0 ? edges[0] : tap == run.count - 1 ? edges[1] : 1;
-      sum.add(weight, reduce(plane + (run.first + tap) * stride));
+    for (Index tap = 1; tap < run.count; ++tap) {
+      total += (tap == run.count - 1 ? edges[1] : 1) * line(tap);
     }
-    return sum.rounded();
+    return static_cast<Real>(total);
   }
 
   template <class Reduce>

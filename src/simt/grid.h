@@ -11,9 +11,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "ops/work.h"
+#include "simt/access.h"
 #include "simt/arithmetic.h"
 #include "simt/divider.h"
 
@@ -28,7 +28,7 @@ template <class Element>
 inline constexpr int kPackLanes = kPackBytes / sizeof(Element);
 
 template <class Element, int kLanes>
-struct alignas(sizeof(Element) * kLanes) Pack {
+struct [[gnu::may_alias]] alignas(sizeof(Element) * kLanes) Pack {
   std::array<Element, kLanes> lanes;
 };
 
@@ -101,13 +101,11 @@ struct View {
 
   template <int kLanes>
   TILEFOLD_HOST_DEVICE Pack<Element, kLanes> load_pack(Index offset) const {
-    Pack<Element, kLanes> pack;
-    move<kLanes>(&pack, address(offset));
-    return pack;
+    return read<Pack<Element, kLanes>>(address(offset), is_aligned());
   }
   template <int kLanes>
   TILEFOLD_HOST_DEVICE void store_pack(Index offset, const Pack<Element, kLanes>& pack) const {
-    move<kLanes>(address(offset), &pack);
+    write(address(offset), is_aligned(), pack);
   }
   TILEFOLD_HOST_DEVICE Element load(Index offset) const { return load_pack<1>(offset).lanes[0]; }
   TILEFOLD_HOST_DEVICE void store(Index offset, Element value) const {
@@ -118,18 +116,8 @@ struct View {
   TILEFOLD_HOST_DEVICE std::byte* address(Index offset) const {
     return data + offset * static_cast<std::ptrdiff_t>(sizeof(Element));
   }
-
-  template <int kLanes>
-  TILEFOLD_HOST_DEVICE void move(void* to, const void* from) const {
-    constexpr std::size_t kBytes = sizeof(Element) * kLanes;
-#ifdef __CUDA_ARCH__
-    // Without the promise of alignment, the device copies byte by byte.
-    if (!kIsWide<Index> || reinterpret_cast<std::uintptr_t>(data) % kBytes == 0) {
-      memcpy(__builtin_assume_aligned(to, kBytes), __builtin_assume_aligned(from, kBytes), kBytes);
-      return;
-    }
-#endif
-    memcpy(to, from, kBytes);
+  TILEFOLD_HOST_DEVICE bool is_aligned() const {
+    return !kIsWide<Index> || reinterpret_cast<std::uintptr_t>(data) % sizeof(Element) == 0;
   }
 };
 

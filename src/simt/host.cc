@@ -15,24 +15,27 @@ namespace {
 constexpr double kResultNs = 6;  // Finding a task's place and runs, and storing.
 constexpr double kTapNs = 1.2;
 
+// Flattened, since with so many bodies in one file the compiler runs out of its budget to inline.
+template <class Body>
+__attribute__((flatten)) void run_tasks(const Body& shared, Range tasks) {
+  const Body body = shared;  // No store can alias a local, so its fields stay in registers.
+  for (int64_t task = tasks.begin; task < tasks.end; ++task) body(task);
+}
+
 class HostLauncher {
  public:
   HostLauncher(int64_t cores, const RunOptions& options) : cores_(cores), options_(options) {}
 
   template <class Body>
   void tasks(const Body& body) const {
-    cpu::parallel_for(body.grid.tasks(), cores_, options_, [&body](Range tasks) {
-      const Body own = body;  // No store can alias a local, so its fields stay in registers.
-      for (int64_t task = tasks.begin; task < tasks.end; ++task) own(task);
-    });
+    cpu::parallel_for(body.grid.tasks(), cores_, options_,
+                      [&body](Range tasks) { run_tasks(body, tasks); });
   }
 
   // A block at a time, with its threads seated and its sums merged as on a device.
   template <class Body>
   void teams(const Body& body) const {
-    const int64_t block_tasks = kBlockThreads / body.team.members;
-    const int64_t blocks = ceil_divide(body.grid.tasks(), block_tasks);
-    cpu::parallel_for(blocks, cores_, options_, [&](Range range) {
+    cpu::parallel_for(team_blocks(body), cores_, options_, [&](Range range) {
       std::array<typename Body::Partial, kBlockThreads> partials{};
       for (int64_t block = range.begin; block < range.end; ++block) {
         run_block(body, block, partials.data(), [](const auto& step) {
@@ -62,16 +65,15 @@ class HostKernel final : public Kernel {
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     const HostLauncher launcher(cores_, options);
-    const Binding binding = schedule_.bind(buffers);
-    if (schedule_.slabs() > 1 || binding.wide != schedule_.wide) {
-      run_slabs(schedule_, binding, TableMemory(schedule_.table_bytes).data(), launcher);
+    if (schedule_.slabs() > 1 || schedule_.is_wide_for(buffers) != schedule_.wide) {
+      run_slabs(schedule_, buffers, TableMemory(schedule_.table_bytes).data(), launcher);
       return;
     }
     std::call_once(filled_, [&] {
       tables_ = TableMemory(schedule_.table_bytes);
       fill_tables(schedule_, 0, tables_.data(), schedule_.wide, HostLauncher(1, options));
     });
-    run_slab(schedule_, binding, 0, tables_.data(), launcher);
+    run_slab(schedule_, buffers, schedule_.wide, 0, tables_.data(), launcher);
   }
 
   int64_t table_bytes() const override { return schedule_.slabs() > 1 ? 0 : schedule_.table_bytes; }

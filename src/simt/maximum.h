@@ -1,4 +1,4 @@
-// Max pooling, forward and backward: a task for each result.
+// Max pooling, forward and backward.
 #pragma once
 
 #include <array>
@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "simt/tables.h"
+#include "simt/team.h"
 
 namespace tilefold::simt {
 
@@ -28,62 +29,127 @@ struct Numbering {
   }
 };
 
+// One position, and `kLanes` adjacent channels, by one thread or by a team.
+//
 // Integers of both signs share a body: flipping the sign bit makes their order the unsigned one.
-template <class Element, class Index>
+template <class Element, class Index, int kLanes>
 struct MaximumForward {
+  // Each lane's winner so far, and its place among the window's taps in row-major order.
+  struct Partial {
+    std::array<Element, kLanes> values;
+    std::array<Index, kLanes> places;
+  };
+
   Grid<Index> grid;
   View<Element, Index> source, result;
   View<int64_t, Index> indices;  // Without data if none are wanted.
   Tables<float, Index> tables;
   Numbering numbering;
   Element lowest;  // For an integer, that is its sign bit, if it has one.
+  Team team;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     const Point<Index> point = grid.locate(task);
     const Window<Index> window = tables.window(point);
-    Element best = lowest;
-    auto best_key = key(lowest);
-    Point<Index> winner{point.sample, point.channel, window.depth.first, window.height.first,
-                        window.width.first};
-    Point<Index> tap = winner;
+    Partial best = no_winner();
     TILEFOLD_KEEP_LOOP
     for (Index layer = 0; layer < window.depth.count; ++layer) {
-      tap.z = tables.depth.source(window.depth, layer);
       TILEFOLD_KEEP_LOOP
       for (Index row = 0; row < window.height.count; ++row) {
-        tap.y = tables.height.source(window.height, row);
         TILEFOLD_KEEP_LOOP
         for (Index column = 0; column < window.width.count; ++column) {
-          tap.x = tables.width.source(window.width, column);
-          const Element value = source.load(source.offset(tap));
-          if (!beats(key(value), best_key)) continue;
-          best = value;
-          best_key = key(value);
-          winner = tap;
+          challenge(best, point, window, layer, row, column);
         }
       }
     }
-    result.store(result.offset(point), best);
-    if (indices.data == nullptr) return;
-    indices.store(indices.offset(point), window.empty() ? -1 : numbering.of(winner));
+    store(point, window, best);
+  }
+
+  TILEFOLD_HOST_DEVICE Partial partial(int64_t task, int member) const {
+    const Point<Index> point = grid.locate(task);
+    const Window<Index> window = tables.window(point);
+    Partial best = no_winner();
+    if (window.empty()) return best;
+    for_each_share(team, member, window, window.width.count,
+                   [&](Index layer, Index row, Index column) {
+                     challenge(best, point, window, layer, row, column);
+                   });
+    return best;
+  }
+
+  // The later tap challenges the earlier, as it would for one thread. A place is 0 without a
+  // winner.
+  TILEFOLD_HOST_DEVICE void merge(Partial& into, const Partial& other) const {
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const bool replaces = other.places[lane] >= into.places[lane]
+                                ? beats(other.values[lane], into.values[lane])
+                                : !beats(into.values[lane], other.values[lane]);
+      if (!replaces) continue;
+      into.values[lane] = other.values[lane];
+      into.places[lane] = other.places[lane];
+    }
+  }
+
+  TILEFOLD_HOST_DEVICE void finish(int64_t task, const Partial& best) const {
+    const Point<Index> point = grid.locate(task);
+    store(point, tables.window(point), best);
   }
 
  private:
-  TILEFOLD_HOST_DEVICE auto key(Element value) const {
+  TILEFOLD_HOST_DEVICE Partial no_winner() const {
+    Partial best{};
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) best.values[lane] = lowest;
+    return best;
+  }
+
+  TILEFOLD_HOST_DEVICE Point<Index> tap(const Point<Index>& point, const Window<Index>& window,
+                                        Index layer, Index row, Index column) const {
+    return {point.sample, point.channel, tables.depth.source(window.depth, layer),
+            tables.height.source(window.height, row), tables.width.source(window.width, column)};
+  }
+
+  TILEFOLD_HOST_DEVICE bool beats(Element challenger, Element holder) const {
     if constexpr (std::is_integral_v<Element>) {
-      return static_cast<Element>(value ^ lowest);
+      return (challenger ^ lowest) > (holder ^ lowest);
     } else {
-      return to_sum(value);
+      return to_sum(challenger) > to_sum(holder) || std::isnan(to_sum(challenger));
     }
   }
 
-  template <class Key>
-  TILEFOLD_HOST_DEVICE static bool beats(Key challenger, Key holder) {
-    if constexpr (std::is_integral_v<Key>) {
-      return challenger > holder;
-    } else {
-      return challenger > holder || std::isnan(challenger);
+  TILEFOLD_HOST_DEVICE void challenge(Partial& best, const Point<Index>& point,
+                                      const Window<Index>& window, Index layer, Index row,
+                                      Index column) const {
+    const auto pack =
+        source.template load_pack<kLanes>(source.offset(tap(point, window, layer, row, column)));
+    const Index place = (layer * window.height.count + row) * window.width.count + column;
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (!beats(pack.lanes[lane], best.values[lane])) continue;
+      best.values[lane] = pack.lanes[lane];
+      best.places[lane] = place;
     }
+  }
+
+  TILEFOLD_HOST_DEVICE void store(const Point<Index>& point, const Window<Index>& window,
+                                  const Partial& best) const {
+    result.store_pack(result.offset(point), Pack<Element, kLanes>{best.values});
+    if (indices.data == nullptr) return;
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      Point<Index> own = point;
+      own.channel += lane;
+      indices.store(indices.offset(own),
+                    window.empty() ? -1 : number_of(own, window, best.places[lane]));
+    }
+  }
+
+  TILEFOLD_HOST_DEVICE int64_t number_of(const Point<Index>& point, const Window<Index>& window,
+                                         Index place) const {
+    const Index rows = place / window.width.count;
+    return numbering.of(tap(point, window, rows / window.height.count, rows % window.height.count,
+                            place % window.width.count));
   }
 };
 
@@ -112,7 +178,7 @@ struct MaximumBackward {
         sum.add(1, to_sum(source.load(source.offset(output))));
       }
     });
-    result.store(result.offset(point), to_element<Element>(sum.rounded()));
+    result.store(result.offset(point), to_element<Element>(sum.rounded()[0]));
   }
 };
 

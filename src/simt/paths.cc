@@ -9,21 +9,15 @@
 namespace tilefold::simt {
 namespace {
 
-// Windows that lie end to end are adaptive ones by another rule.
 bool is_adaptive_transpose(const AxisMap& map) {
-  if (map.is_identity()) return true;
-  const AxisRule& rule = map.rule;
-  const bool end_to_end = rule.kind == AxisRule::Kind::window && rule.kernel == rule.stride &&
-                          rule.dilation == 1 && rule.pad_before == 0 &&
-                          saturating_product(rule.kernel, rule.output_size) == rule.input_size;
-  return map.transposed && (rule.kind == AxisRule::Kind::adaptive || end_to_end);
+  return map.transposed && map.rule.kind == AxisRule::Kind::adaptive;
 }
 
 bool has_fast_paths(const Work& work) {
   const auto* sum = std::get_if<WeightedSum>(&work.kind);
-  return sum != nullptr && work.direction == Direction::backward && is_float(work.dtype) &&
-         work.source_elements() > 0 && work.source_size[0] == 1 && sum->maps[0].is_identity() &&
-         is_adaptive_transpose(sum->maps[1]) && is_adaptive_transpose(sum->maps[2]);
+  if (sum == nullptr || !is_float(work.dtype) || work.source_elements() == 0) return false;
+  return work.spatial_axes <= 2 && is_adaptive_transpose(sum->maps[2]) &&
+         (sum->maps[1].is_identity() || is_adaptive_transpose(sum->maps[1]));
 }
 
 }  // namespace

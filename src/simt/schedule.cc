@@ -80,7 +80,7 @@ bool needs_wide_indices(const Work& work) {
   int64_t largest = greater(work.source_elements(), work.result_elements());
   if (const auto* convolution = std::get_if<Convolution>(&work.kind)) {
     for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
-      largest = std::max({largest, work.result_size[axis] + std::abs(convolution->pad_before[axis]),
+      largest = std::max({largest, work.result_size[axis] + convolution->pad_before[axis],
                           convolution->stride[axis], convolution->dilation[axis]});
     }
   }
@@ -89,15 +89,9 @@ bool needs_wide_indices(const Work& work) {
 
 using Extents5 = std::array<int64_t, 5>;
 
-// Clears the strides of axes of extent 1, and says whether a 32-bit body can take the tensor.
-bool tidy(Strided& tensor, const Extents5& extents, int element_bytes) {
-  if (tensor.data == nullptr) {
-    tensor.strides = {};
-    return true;
-  }
+bool suits_narrow_body(const Strided& tensor, const Extents5& extents, int element_bytes) {
   int64_t reach = 0;
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    if (extents[axis] <= 1) tensor.strides[axis] = 0;
     const int64_t span =
         saturating_product(std::abs(tensor.strides[axis]), greater(extents[axis] - 1, 0));
     reach += lesser(span, kNarrowLimit + 1);
@@ -180,7 +174,7 @@ std::vector<Fact> Schedule::facts() const {
           {"table_bytes", table_bytes}};
 }
 
-Binding Schedule::bind(const Buffers& buffers) const {
+bool Schedule::is_wide_for(const Buffers& buffers) const {
   const auto extents = [](int64_t outer, int64_t inner, const Sizes& sizes) {
     return Extents5{outer, inner, sizes[0], sizes[1], sizes[2]};
   };
@@ -188,18 +182,17 @@ Binding Schedule::bind(const Buffers& buffers) const {
   const Extents5 result = extents(work.batch, work.result_channels, work.result_size);
   const int bytes = size_of(work.dtype);
 
-  Buffers tidied = buffers;
-  bool narrow = tidy(tidied.source, source, bytes);
-  narrow &= tidy(tidied.result, result, bytes);
-  narrow &=
-      tidy(tidied.indices, work.direction == Direction::forward ? result : source, sizeof(int64_t));
+  const Extents5& indices = work.direction == Direction::forward ? result : source;
+  bool narrow = !wide && suits_narrow_body(buffers.source, source, bytes) &&
+                suits_narrow_body(buffers.result, result, bytes) &&
+                suits_narrow_body(buffers.indices, indices, sizeof(int64_t));
   if (const auto* convolution = std::get_if<Convolution>(&work.kind)) {
-    const int64_t group_results = work.result_channels / convolution->groups;
-    narrow &= tidy(tidied.weight, extents(work.source_channels, group_results, convolution->kernel),
-                   bytes);
-    narrow &= tidy(tidied.bias, {1, work.result_channels, 1, 1, 1}, bytes);
+    const Extents5 weight = extents(
+        work.source_channels, work.result_channels / convolution->groups, convolution->kernel);
+    narrow = narrow && suits_narrow_body(buffers.weight, weight, bytes) &&
+             suits_narrow_body(buffers.bias, {1, work.result_channels, 1, 1, 1}, bytes);
   }
-  return {tidied, wide || !narrow};
+  return !narrow;
 }
 
 std::array<FillTables, 2> Schedule::fills(int64_t slab_index, std::byte* tables,

@@ -11,16 +11,17 @@
 
 #include "ops/work.h"
 #include "plan/kernel.h"
-#include "simt/big_window.h"
 #include "simt/paths.h"
 #include "simt/tables.h"
+#include "simt/team.h"
 
 namespace tilefold::simt {
 
 struct Options {
   bool fast_paths = true;
-  bool wide = false;         // 64-bit indices, even where 32 would do.
-  std::optional<Team> team;  // Needs a weighted sum of floats whose maps have uniform runs.
+  bool wide = false;  // 64-bit indices, even where 32 would do.
+  // Needs floats, and a forward maximum or a weighted sum whose maps have uniform runs.
+  std::optional<Team> team{};
   // For one axis's runs and weights, and as much again for its normalizers.
   int64_t table_budget = int64_t{1} << 20;
 };
@@ -36,12 +37,6 @@ struct TableLayout {
   int64_t weights_at = 0;
   int64_t normalizers_at = 0;
   int64_t formula_at = 0;
-};
-
-// Strides and pointers, as bodies want them: an axis of extent 1 has the stride 0.
-struct Binding {
-  Buffers buffers;
-  bool wide = false;  // What the schedule says, unless the strides or the alignment need 64 bits.
 };
 
 struct Schedule {
@@ -62,7 +57,8 @@ struct Schedule {
   // "path", "index_bits", "slabs" and "table_bytes".
   std::vector<Fact> facts() const;
 
-  Binding bind(const Buffers& buffers) const;
+  // Far strides and misaligned elements need the 64-bit bodies, whatever the shapes.
+  bool is_wide_for(const Buffers& buffers) const;
   // The two passes that turn the previous slab's tables into this one's. Either may have no tasks.
   std::array<FillTables, 2> fills(int64_t slab_index, std::byte* tables, bool wide_indices) const;
 };

@@ -105,7 +105,7 @@ struct TableWriter {
   AxisMap map;
   Weights form = Weights::none;
   int64_t pitch = 0;
-  Range results;     // Empty if the table is already up to date.
+  Range results;
   Range normalized;  // The sources whose normalizers are kept.
   void* runs = nullptr;
   void* weights = nullptr;

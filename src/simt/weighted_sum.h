@@ -49,10 +49,11 @@ struct SumChannels {
         sum.add_lanes(weight, [&](int lane) { return to_sum(pack.lanes[lane]); });
       }
     });
+    const auto sums = sum.rounded();
     Pack<Element, kLanes> pack;
     TILEFOLD_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) {
-      pack.lanes[lane] = operands.finish(sum.rounded(lane), window.empty());
+      pack.lanes[lane] = operands.finish(sums[lane], window.empty());
     }
     operands.result.store_pack(operands.result.offset(point), pack);
   }
