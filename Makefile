@@ -4,12 +4,15 @@
 #   make test                     the C++ and Python tests
 #   make lint                     formatters, linters and mypy
 #   make bench [BENCH='options']  the model cases against PyTorch, its peers and the floor
+#   make bench-simt               each fast path of the simt template against its general one
+#   make gpu-check                on a GPU: its tests, compute-sanitizer and the benchmark
 #   make check-all                what is too slow for CI
 
 PYTHON ?= python3
 BUILD ?= build
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 1200
+GPU_PYTHON ?= $(BIN)/python
 
 BIN := $(CURDIR)/.venv/bin
 APT := scripts/install-packages
@@ -20,12 +23,15 @@ export PYTHONPATH := $(CURDIR)/python
 # The wheel's build finds the development build's objects in the cache, and compiles nothing again.
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER := ccache
+# A register spill is only a warning for those who install tilefold, but an error for us.
+export CUDAFLAGS := -Xptxas=--warning-as-error
 export CMAKE_GENERATOR := Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
+.PHONY: bench-simt gpu-check
 .PHONY: fuzz-notation
 
 demo: module
@@ -54,6 +60,31 @@ bench: module .venv/develop.installed
 	mkdir -p out
 	$(BIN)/python -m tilefold bench benchmarks/model_shapes.csv \
 	  --csv out/bench.csv --chart out/bench.png $(BENCH)
+
+bench-simt: configure
+	cmake --build $(BUILD) --target simt_paths
+	$(BUILD)/simt_paths
+
+# A machine with a GPU may have no network, so this installs nothing: see docs/cuda.md.
+# Its toolkit may be another than CI's, and a spill there should not stop the tests.
+gpu-check: export TILEFOLD_REQUIRE_GPU := 1
+gpu-check: export CUDAFLAGS :=
+gpu-check:
+	@command -v nvidia-smi >/dev/null || { echo "gpu-check needs an NVIDIA GPU and its driver"; exit 1; }
+	@command -v compute-sanitizer >/dev/null || { echo "gpu-check needs compute-sanitizer"; exit 1; }
+	nvidia-smi --list-gpus
+	cmake -B $(BUILD)/gpu --log-level=WARNING -DTILEFOLD_CUDA=ON -DTILEFOLD_TESTS=ON \
+	  -DTILEFOLD_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(GPU_PYTHON))"
+	cmake --build $(BUILD)/gpu --target cuda_test _core
+	$(BUILD)/gpu/tests/cuda/cuda_test
+	$(GPU_PYTHON) -m pytest tests/python/test_cuda.py
+	for tool in memcheck racecheck initcheck synccheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BUILD)/gpu/tests/cuda/cuda_test || exit 1; \
+	done
+	mkdir -p out
+	$(GPU_PYTHON) -m tilefold bench benchmarks/model_shapes.csv --platform cuda --min-megabytes 100 \
+	  --operator avg_pool,adaptive_avg_pool,max_pool,adaptive_max_pool,interpolate \
+	  --csv out/gpu.csv $(BENCH)
 
 clean:
 	rm -rf $(BUILD) out python/tilefold/*.so

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/policy.h"
+#include "cuda/policy.h"
 #include "ops/messages.h"
 #include "plan/policy.h"
 
@@ -12,6 +13,7 @@ namespace tilefold {
 const Backend& backend_named(std::string_view name) {
   static constexpr std::array kBackends{
       &cpu::kBackend,
+      &cuda::kBackend,
   };
   std::vector<std::string_view> names;
   for (const Backend* backend : kBackends) {

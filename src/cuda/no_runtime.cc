@@ -1,0 +1,21 @@
+// runtime.h for a build without nvcc.
+#include "cuda/runtime.h"
+#include "ops/messages.h"
+
+namespace tilefold::cuda {
+
+std::optional<DeviceFigures> read_device() { return std::nullopt; }
+
+void require_device(std::string_view operator_name, int index) {
+  fail<std::runtime_error>(operator_name,
+                           "cannot run on cuda:{}: this tilefold was built without CUDA; build it "
+                           "again where nvcc 12 or later is on the PATH",
+                           index);
+}
+
+void launch(const simt::Schedule& schedule, const Buffers& buffers, std::byte* /*tables*/,
+            void* /*stream*/) {
+  require_device(schedule.work.operator_name, buffers.device.index);
+}
+
+}  // namespace tilefold::cuda

@@ -1,0 +1,130 @@
+// The CUDA policy: a team of threads for each long window, or else a thread for each task.
+#include "cuda/policy.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <memory>
+#include <utility>
+
+#include "cuda/runtime.h"
+#include "ops/messages.h"
+
+namespace tilefold::cuda {
+namespace {
+
+using simt::kBlockThreads;
+using simt::kPackBytes;
+
+constexpr int64_t kWarpThreads = 32;
+constexpr int64_t kLineBytes = 128;
+constexpr int64_t kSectorBytes = 32;  // The least that a device reads from its memory.
+// Below this, a team spends more on meeting than on adding.
+constexpr double kMinTeamTaps = 128;
+
+class DeviceKernel final : public Kernel {
+ public:
+  explicit DeviceKernel(const simt::Schedule& schedule) : schedule_(schedule) {}
+
+  // With room to align the tables, so that any address will do.
+  std::size_t workspace_bytes() const override { return schedule_.table_bytes + kPackBytes; }
+
+  void run(const Buffers& buffers, const RunOptions& options) const override {
+    const std::string_view name = schedule_.work.operator_name;
+    require_device(name, buffers.device.index);
+    void* tables = options.workspace;
+    std::size_t bytes = tables == nullptr ? 0 : options.workspace_bytes;
+    if (bytes < workspace_bytes()) {
+      fail(name, "this plan needs a workspace of {} bytes on the device, got {}", workspace_bytes(),
+           bytes);
+    }
+    std::align(kPackBytes, schedule_.table_bytes, tables, bytes);
+    launch(schedule_, buffers, static_cast<std::byte*>(tables), options.stream);
+  }
+
+ private:
+  simt::Schedule schedule_;
+};
+
+Admitted admit_with(const Work& work, const std::optional<simt::Team>& team) {
+  const simt::Schedule schedule(work, {.team = team});
+  std::vector<Fact> facts = schedule.facts();
+  facts.push_back({"block_threads", int64_t{kBlockThreads}});
+  facts.push_back({"threads_per_task", int64_t{team ? team->members : 1}});
+  return {std::move(facts), std::make_shared<DeviceKernel>(schedule)};
+}
+
+// Channels-last: as many members as fill the device, while adjacent threads still read whole lines.
+int members_across_channels(int64_t packs, double layer_taps, int64_t spare_threads) {
+  const auto side_by_side =
+      std::bit_ceil(static_cast<std::uint64_t>(lesser(packs, kLineBytes / kPackBytes)));
+  const int64_t members = std::min({spare_threads, static_cast<int64_t>(layer_taps / 4),
+                                    static_cast<int64_t>(kBlockThreads / side_by_side)});
+  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(greater(members, 2))));
+}
+
+Admission admit_big_window(const Request& request) {
+  const Work& work = request.work;
+  if (!is_float(work.dtype)) return decline("only takes floats");
+  if (std::holds_alternative<Convolution>(work.kind)) return decline("does not convolve");
+  if (std::holds_alternative<Maximum>(work.kind) && work.direction == Direction::backward) {
+    return decline("takes a maximum only forward");
+  }
+  const AxisMaps& maps = *work.maps();
+  if (!std::ranges::all_of(maps, &AxisMap::has_uniform_runs)) {
+    return decline("needs equal weights within a window");
+  }
+  // A team shares out the rows and columns, and goes through the depth together.
+  const double layer_taps = maps[1].mean_taps() * maps[2].mean_taps();
+  if (layer_taps < kMinTeamTaps) {
+    return decline("needs {} taps in a window's rows and columns, got {:.0f}", kMinTeamTaps,
+                   layer_taps);
+  }
+
+  const int64_t element_bytes = size_of(work.dtype);
+  const bool across_channels = work.layout == Layout::channels_last && work.result_channels > 1;
+  const int64_t lanes = kPackBytes / element_bytes;
+  const int64_t tasks = ceil_divide(work.result_elements(), across_channels ? lanes : 1);
+  const int64_t device_threads =
+      saturating_product(integer_figure(request.platform, "cores"),
+                         integer_figure(request.platform, "threads_per_core"));
+  const int64_t spare_threads = device_threads / tasks;
+  const bool neighbours_share_sectors =
+      across_channels ||
+      (work.result_size[2] > 1 &&
+       maps[2].sources_per_result() * static_cast<double>(element_bytes) < kSectorBytes);
+  if (neighbours_share_sectors && spare_threads < 2) {
+    return decline("{} tasks with adjacent loads already fill the device", tasks);
+  }
+
+  if (across_channels) {
+    const int64_t packs = ceil_divide(work.result_channels, lanes);
+    return admit_with(work, {{members_across_channels(packs, layer_taps, spare_threads), true}});
+  }
+  const bool block_is_busy = layer_taps >= static_cast<double>(kBlockThreads * lanes);
+  const bool warps_fill_device = spare_threads <= kWarpThreads;
+  const int members = block_is_busy && !warps_fill_device ? kBlockThreads : kWarpThreads;
+  return admit_with(work, {{members, false}});
+}
+
+Admission admit_simt(const Request& request) { return admit_with(request.work, std::nullopt); }
+
+Decision decide(const Request& request, std::string_view forced_template) {
+  static constexpr std::array kTemplates{Template{"big_window", admit_big_window},
+                                         Template{"simt", admit_simt}};
+  return choose(kTemplates, Choice::first_admitted, request, forced_template);
+}
+
+std::vector<Fact> figures(const std::vector<Fact>& /*overrides*/) {
+  const DeviceFigures device = read_device().value_or(DeviceFigures{"H100 (profile)", 132, 2048});
+  return {{"device", device.name},
+          {"cores", device.cores},
+          {"threads_per_core", device.threads_per_core}};
+}
+
+}  // namespace
+
+const Backend kBackend{
+    .name = "cuda", .runs_on = Device::Kind::cuda, .figures = figures, .decide = decide};
+
+}  // namespace tilefold::cuda

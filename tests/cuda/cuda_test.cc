@@ -1,0 +1,211 @@
+// CUDA plans on a device, against the reference. Without a device, they are all skipped, or fail
+// if TILEFOLD_REQUIRE_GPU is set.
+
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <list>
+#include <memory>
+#include <stdexcept>
+
+#include "simt_problems.h"
+
+namespace tilefold::test {
+namespace {
+
+void must(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+using DeviceMemory = std::unique_ptr<void, decltype(&cudaFree)>;
+
+DeviceMemory allocate(size_t bytes) {
+  void* memory = nullptr;
+  must(cudaMalloc(&memory, bytes));
+  return {memory, cudaFree};
+}
+
+// A tensor's bytes on the device, with the same strides and alignment. Its allocation ends where it
+// does, so that compute-sanitizer sees an access past the end.
+class Mirror {
+ public:
+  explicit Mirror(const ConstTensorView& view) : view_(view) {
+    const int64_t element_bytes = size_of(view.dtype);
+    bytes_ = element_count(view.shape) == 0 ? 0 : element_bytes;
+    for (int axis = 0; bytes_ > 0 && axis < view.shape.size(); ++axis) {
+      const int64_t reach = view.strides[axis] * (view.shape[axis] - 1) * element_bytes;
+      bytes_ += std::abs(reach);
+      if (reach < 0) origin_ -= reach;
+    }
+    host_ = static_cast<std::byte*>(const_cast<void*>(view.data)) - origin_;
+    const size_t skew = reinterpret_cast<std::uintptr_t>(host_) % 16;
+    memory_ = allocate(skew + bytes_);
+    device_ = static_cast<std::byte*>(memory_.get()) + skew;
+    must(cudaMemcpy(device_, host_, bytes_, cudaMemcpyHostToDevice));
+  }
+
+  TensorView view(Device device) const {
+    return {device_ + origin_, view_.dtype, view_.shape, view_.strides, device};
+  }
+  void copy_back() const { must(cudaMemcpy(host_, device_, bytes_, cudaMemcpyDeviceToHost)); }
+
+ private:
+  ConstTensorView view_;
+  int64_t bytes_ = 0;
+  int64_t origin_ = 0;  // From the lowest address to the element at index 0.
+  std::byte* host_ = nullptr;
+  std::byte* device_ = nullptr;
+  DeviceMemory memory_{nullptr, cudaFree};
+};
+
+// An example on the current device, with a workspace and a stream that waits for no other.
+class DeviceRun {
+ public:
+  explicit DeviceRun(const Problem& problem, const Trial& trial = {})
+      : plan(make_plan(problem, Platform("cuda"))),
+        example(problem, trial),
+        operands(example.operands()),
+        workspace_(allocate(plan.workspace_bytes() + 1)) {
+    Device device{Device::Kind::cuda};
+    must(cudaGetDevice(&device.index));
+    const auto read = [&](const auto& view) { return read_.emplace_back(view).view(device); };
+    const auto written = [&](const auto& view) { return written_.emplace_back(view).view(device); };
+    operands.input = read(operands.input);
+    operands.output = written(operands.output);
+    if (operands.weight) operands.weight = read(*operands.weight);
+    if (operands.bias) operands.bias = read(*operands.bias);
+    if (operands.saved_indices) operands.saved_indices = read(*operands.saved_indices);
+    if (operands.indices) operands.indices = written(*operands.indices);
+    must(cudaDeviceSynchronize());
+    must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    // A workspace may lie at any address.
+    options = {.stream = stream,
+               .workspace = static_cast<std::byte*>(workspace_.get()) + 1,
+               .workspace_bytes = plan.workspace_bytes()};
+  }
+  DeviceRun(const DeviceRun&) = delete;
+  ~DeviceRun() { cudaStreamDestroy(stream); }
+
+  void fetch() {
+    must(cudaStreamSynchronize(stream));
+    for (const Mirror& mirror : written_) mirror.copy_back();
+  }
+
+  ::testing::AssertionResult check() {
+    plan.run(operands, options);
+    fetch();
+    return example.verify();
+  }
+
+  Plan plan;
+  Example example;
+  Operands operands;
+  cudaStream_t stream = nullptr;
+  RunOptions options;
+
+ private:
+  DeviceMemory workspace_;
+  std::list<Mirror> read_, written_;
+};
+
+TEST(Cuda, MatchesTheReferenceOnRandomProblems) {
+  Random random(1);
+  for (const Family family : kSimtFamilies) {
+    for (int round = 0; round < 200; ++round) {
+      const Problem problem = random_problem(family, random);
+      ASSERT_TRUE(DeviceRun(problem, random_trial(problem, random)).check());
+    }
+  }
+}
+
+TEST(Cuda, RunsEveryFastPath) {
+  for (const PathCase& entry : kPathCases) {
+    for (const DType dtype : kFloats) {
+      for (const Layout layout : kLayouts) {
+        ASSERT_TRUE(DeviceRun(entry.problem(dtype, layout)).check());
+      }
+    }
+  }
+}
+
+TEST(Cuda, RunsPacksAndTeamsWithTheSameBitsAtAnyAlignment) {
+  for (const std::vector<Problem>& problems : {packed_problems(), long_window_problems()}) {
+    for (const Problem& problem : problems) {
+      DeviceRun aligned(problem);
+      DeviceRun misaligned(problem,
+                           {.source = {.misaligned = true}, .result = {.misaligned = true}});
+      ASSERT_TRUE(aligned.check());
+      ASSERT_TRUE(misaligned.check());
+      ASSERT_EQ(aligned.example.result().bits(), misaligned.example.result().bits());
+      ASSERT_TRUE(DeviceRun(problem, {.values = Values::special}).check());
+      ASSERT_TRUE(DeviceRun(problem, {.values = Values::ties}).check());
+    }
+  }
+}
+
+TEST(Cuda, RunsLongAxesInSlabsAndByFormula) {
+  const Interpolate doubled{.scale_factor = {2}, .mode = Mode::linear};
+  const Interpolate shrunk{.size = {1}, .mode = Mode::linear, .antialias = true};
+  for (const Direction direction : kDirections) {
+    for (const Interpolate& op : {doubled, shrunk}) {
+      EXPECT_TRUE(
+          DeviceRun({.op = op, .input_shape = {1, 1, 300'000}, .direction = direction}).check());
+    }
+  }
+}
+
+TEST(Cuda, CanBeCapturedInAGraph) {
+  DeviceRun run({Interpolate{.size = {9, 16}, .mode = Mode::bicubic}, {2, 8, 5, 7}});
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  must(cudaStreamBeginCapture(run.stream, cudaStreamCaptureModeGlobal));
+  run.plan.run(run.operands, run.options);
+  must(cudaStreamEndCapture(run.stream, &graph));
+  run.fetch();
+  EXPECT_TRUE(run.example.result().is_erased());
+
+  must(cudaGraphInstantiate(&instance, graph, 0));
+  must(cudaGraphLaunch(instance, run.stream));
+  run.fetch();
+  EXPECT_TRUE(run.example.verify());
+  must(cudaGraphExecDestroy(instance));
+  must(cudaGraphDestroy(graph));
+}
+
+TEST(Cuda, RefusesAWorkspaceThatIsTooSmall) {
+  DeviceRun run({AvgPool{.kernel_size = {2, 2}}, {1, 2, 4, 4}});
+  --run.options.workspace_bytes;
+  EXPECT_THROW(run.plan.run(run.operands, run.options), std::invalid_argument);
+  EXPECT_THROW(run.plan.run(run.operands), std::invalid_argument);
+  run.fetch();
+  EXPECT_TRUE(run.example.result().is_erased());
+}
+
+TEST(Cuda, RunsOnTheOperandsDeviceAndKeepsTheCurrentOne) {
+  int devices = 0;
+  must(cudaGetDeviceCount(&devices));
+  if (devices < 2) GTEST_SKIP() << "needs two GPUs";
+  must(cudaSetDevice(1));
+  DeviceRun run({AvgPool{.kernel_size = {2, 2}}, {1, 2, 4, 4}});
+  must(cudaSetDevice(0));
+  EXPECT_TRUE(run.check());
+  int current = -1;
+  must(cudaGetDevice(&current));
+  EXPECT_EQ(current, 0);
+}
+
+}  // namespace
+}  // namespace tilefold::test
+
+int main(int argc, char** argv) {
+  ::testing::InitGoogleTest(&argc, argv);
+  int devices = 0;
+  const cudaError_t status = cudaGetDeviceCount(&devices);
+  if (status == cudaSuccess && devices > 0) return RUN_ALL_TESTS();
+  const bool required = std::getenv("TILEFOLD_REQUIRE_GPU") != nullptr;
+  std::cout << (required ? "[  FAILED  ]" : "[  SKIPPED ]")
+            << " no GPU: " << cudaGetErrorString(status) << '\n';
+  return required ? EXIT_FAILURE : EXIT_SUCCESS;
+}
