@@ -1,14 +1,49 @@
 // The CPU policy: of the templates that admit a piece of work, the cheapest.
 #include "cpu/policy.h"
 
+#include <array>
+
 #include "cpu/convolution/templates.h"
 #include "cpu/machine.h"
+#include "cpu/resample/scatter.h"
+#include "cpu/resample/templates.h"
 #include "simt/host.h"
 
 namespace tilefold::cpu {
 namespace {
 
-std::vector<Template> resampling_templates() { return {{"simt", simt::admit}}; }
+struct TiledTemplate {
+  Template own_tile;
+  Admission (*admit)(const Request&, const GivenTile&);
+};
+
+template <auto kAdmit>
+constexpr TiledTemplate tiled(std::string_view name) {
+  return {{name, [](const Request& request) { return kAdmit(request, std::nullopt); }}, kAdmit};
+}
+
+Admission admit_simt(const Request& request, const GivenTile& /*tile*/) {
+  return simt::admit(request);
+}
+
+// Of two with the same price, the earlier is taken.
+constexpr std::array kResamplingTemplates{
+    tiled<admit_gather_all_hw>("gather_all_hw"),
+    tiled<admit_gather_cut_h>("gather_cut_h"),
+    tiled<admit_rows>("rows"),
+    tiled<admit_channels_last>("channels_last"),
+    tiled<admit_small_window>("small_window"),
+    tiled<admit_big_window>("big_window"),
+    tiled<admit_scatter>("scatter"),
+    tiled<admit_simt>("simt"),
+};
+
+std::vector<Template> resampling_templates() {
+  std::vector<Template> templates;
+  templates.reserve(kResamplingTemplates.size());
+  for (const TiledTemplate& row : kResamplingTemplates) templates.push_back(row.own_tile);
+  return templates;
+}
 
 std::vector<Template> templates_for_convolution() {
   const std::span<const Template> vectorized = convolution_templates();
@@ -31,9 +66,9 @@ const Backend kBackend{
     .name = "cpu", .runs_on = Device::Kind::cpu, .figures = machine_figures, .decide = decide};
 
 Admission admit_with_tile(std::string_view template_name, const Request& request,
-                          const std::optional<TileSize>& /*tile*/) {
-  for (const Template& candidate : resampling_templates()) {
-    if (candidate.name == template_name) return candidate.admit(request);
+                          const std::optional<TileSize>& tile) {
+  for (const TiledTemplate& row : kResamplingTemplates) {
+    if (row.own_tile.name == template_name) return row.admit(request, tile);
   }
   return decline("the CPU has no template {}", template_name);
 }

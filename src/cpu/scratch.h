@@ -15,4 +15,19 @@ inline constexpr int64_t kMaxThreadBytes = int64_t{8} << 20;
 // cache and costs no page faults. Asking for more than before loses its contents.
 std::byte* thread_scratch(int64_t bytes);
 
+// Lays out parts of that buffer, each aligned and with room for loads that run past its end.
+class ScratchParts {
+ public:
+  int64_t reserve(int64_t bytes) {
+    constexpr int64_t kSlack = 192;
+    const int64_t offset = total_;
+    if (bytes > 0) total_ += (bytes + kSlack + 63) & -64;
+    return offset;
+  }
+  int64_t total() const { return total_; }
+
+ private:
+  int64_t total_ = 0;
+};
+
 }  // namespace tilefold::cpu

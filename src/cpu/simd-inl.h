@@ -202,6 +202,7 @@ HWY_INLINE void store_first(Vector<LaneOf<Element>> value, int64_t count, Elemen
 #else
   HWY_ALIGN Element lanes[kLanes<LaneOf<Element>>];
   store(value, lanes);
+  if (count > kLanes<LaneOf<Element>>) __builtin_unreachable();
   conversions::copy_short<sizeof(lanes)>(reinterpret_cast<const std::byte*>(lanes),
                                          count * int64_t{sizeof(Element)},
                                          reinterpret_cast<std::byte*>(to));

@@ -1,0 +1,154 @@
+#include "cpu/resample/frame.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tilefold::cpu {
+namespace {
+
+Reducer reducer_of(const Work& work) {
+  if (const auto* maximum = std::get_if<Maximum>(&work.kind)) {
+    return maximum->with_indices ? Reducer::indexed_maximum : Reducer::maximum;
+  }
+  return std::get<WeightedSum>(work.kind).is_copy() ? Reducer::copy : Reducer::sum;
+}
+
+// The spatial axes that remain, outermost first.
+struct Remaining {
+  AxisMaps maps;
+  Sizes index_strides{};
+  int count = 0;
+};
+
+// Appends a map, or merges it into the last one if both pool their whole axes.
+void append(const AxisMap& map, int64_t index_stride, Remaining& remaining, double& scale) {
+  if (remaining.count > 0 && map.is_global() && remaining.maps[remaining.count - 1].is_global()) {
+    const AxisMap& outer = remaining.maps[--remaining.count];
+    scale *= outer.weight(0, 0) * map.weight(0, 0);
+    const int64_t inputs = outer.rule.input_size * map.rule.input_size;
+    const AxisMap merged =
+        AxisMap::of({.input_size = inputs, .output_size = 1, .kernel = inputs, .stride = inputs});
+    const bool transposed = outer.transposed || map.transposed;
+    remaining.maps[remaining.count] = transposed ? merged.transpose() : merged;
+  } else {
+    remaining.maps[remaining.count] = map;
+  }
+  remaining.index_strides[remaining.count++] = index_stride;
+}
+
+}  // namespace
+
+Axis::Axis(const AxisMap& map)
+    : map_(map),
+      max_taps_(greater(map.max_taps(), 1)),
+      single_span_(map.step() > 1 ? map.max_span(1) : max_taps_),
+      mean_taps_(map.mean_taps()),
+      ratio_(map.sources_per_result()),
+      identity_(map.is_identity()) {}
+
+Axis Axis::in_blocks(int64_t taps) const {
+  Axis blocked = *this;
+  blocked.blocks_ = ceil_divide(max_taps_, taps);
+  blocked.max_taps_ = ceil_divide(max_taps_, blocked.blocks_);
+  blocked.single_span_ = blocked.max_taps_ * step();
+  blocked.mean_taps_ = static_cast<double>(blocked.max_taps_);
+  blocked.ratio_ = std::max(static_cast<double>(blocked.single_span_),
+                            ratio_ / static_cast<double>(blocked.blocks_));
+  blocked.identity_ = false;
+  return blocked;
+}
+
+int64_t Axis::span(int64_t results) const {
+  if (results >= result_size()) return source_size();
+  const double advance = static_cast<double>(results - 1) * ratio_;
+  return lesser(static_cast<int64_t>(std::min(advance, 0x1p60)) + single_span_, source_size());
+}
+
+Range Axis::sources_of(Range results) const {
+  if (results.size() == result_size()) return {0, source_size()};
+  if (blocks_ == 1) return map_.sources_of(results);
+  Range sources{source_size(), 0};
+  for (const TapTable::Entry& entry : table(results).entries) {
+    if (entry.count == 0) continue;
+    sources = {lesser(sources.begin, entry.first),
+               greater(sources.end, entry.first + (entry.count - 1) * step() + 1)};
+  }
+  return sources.size() > 0 ? sources : Range{};
+}
+
+TapTable Axis::table(Range results) const {
+  if (blocks_ == 1) return build_tap_table(map_, results);
+  const int64_t first_window = results.begin / blocks_;
+  TapTable table = build_tap_table(map_, {first_window, ceil_divide(results.end, blocks_)});
+  std::vector<TapTable::Entry> blocks;
+  blocks.reserve(results.size());
+  for (int64_t result = results.begin; result < results.end; ++result) {
+    const TapTable::Entry& window = table.entries[result / blocks_ - first_window];
+    const int64_t skipped = result % blocks_ * max_taps_;
+    blocks.push_back({window.first + skipped * step(),
+                      clamped(window.count - skipped, 0, max_taps_), window.weights_at});
+  }
+  table.entries = std::move(blocks);
+  return table;
+}
+
+bool Axis::repeats(Range results, Range other_results) const {
+  return blocks_ == 1 ? map_.repeats(results, other_results) : results == other_results;
+}
+
+TileSize Frame::source_extent() const {
+  return {planes, axes[0].source_size(), axes[1].source_size(), axes[2].source_size(), channels};
+}
+
+TileSize Frame::result_extent() const {
+  return {planes, axes[0].result_size(), axes[1].result_size(), axes[2].result_size(), channels};
+}
+
+bool Frame::needs_pass(int tile_axis) const {
+  const Axis& along = axis(tile_axis);
+  // A pass is also what adds an axis's part to an index.
+  const bool counts =
+      reducer == Reducer::indexed_maximum && along.source_size() + along.source_origin() > 1;
+  return tile_axis == kWidth || !along.is_identity() || counts;
+}
+
+Frame make_frame(const Work& work, Regrouping regrouping) {
+  const TileSize extent = result_extent(work);
+  const AxisMaps& maps = *work.maps();
+  const auto* sum = std::get_if<WeightedSum>(&work.kind);
+  Frame frame{.reducer = reducer_of(work),
+              .dtype = work.dtype,
+              .planes = extent[kPlanes],
+              .channels = extent[kChannels],
+              .axes = {},
+              .scale = sum != nullptr ? sum->scale : 1};
+  Remaining remaining{.maps = maps, .count = kMaxSpatialAxes};
+  if (const auto* maximum = std::get_if<Maximum>(&work.kind)) {
+    std::copy_n(&maximum->index_strides[2], kMaxSpatialAxes, remaining.index_strides.begin());
+  }
+
+  if (regrouping == Regrouping::simplest) {
+    const auto is_left_alone = [&](int slot) {
+      const bool counted =
+          frame.reducer == Reducer::indexed_maximum && maps[slot].rule.input_size > 1;
+      return maps[slot].is_identity() && !counted;
+    };
+    int first = 0;
+    int end = kMaxSpatialAxes;
+    while (end > first && is_left_alone(end - 1)) frame.channels *= maps[--end].result_size;
+    while (first < end && is_left_alone(first)) frame.planes *= maps[first++].result_size;
+    if (first == end) frame.channels *= std::exchange(frame.planes, 1);
+    const Sizes index_strides = remaining.index_strides;
+    remaining.count = 0;
+    for (int slot = first; slot < end; ++slot)
+      append(maps[slot], index_strides[slot], remaining, frame.scale);
+  }
+  for (int index = 0; index < remaining.count; ++index) {
+    const int slot = kMaxSpatialAxes - remaining.count + index;
+    frame.axes[slot] = Axis(remaining.maps[index]);
+    frame.index_strides[slot] = remaining.index_strides[index];
+  }
+  return frame;
+}
+
+}  // namespace tilefold::cpu

@@ -1,0 +1,86 @@
+// A frame: pooling or resize, with its axes regrouped so that kernels see the simplest form.
+//
+// In memory order, axes that are left alone join `planes` at the front or `channels` at the back,
+// and neighbouring axes that are pooled whole become one. So global pooling is one long window,
+// and pooling only the height of a channels-first tensor is the same work as channels-last.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "ops/tap_table.h"
+#include "ops/work.h"
+#include "plan/tiling.h"
+
+namespace tilefold::cpu {
+
+enum class Reducer : std::uint8_t { sum, maximum, indexed_maximum, copy };
+
+// A map, with the figures that tile searches ask for again and again.
+class Axis {
+ public:
+  Axis() = default;
+  explicit Axis(const AxisMap& map);
+  // Each result of this axis becomes several: the sums of blocks of this many of its taps.
+  // The map's runs must be uniform.
+  Axis in_blocks(int64_t taps) const;
+
+  int64_t source_size() const { return map_.source_size; }
+  int64_t result_size() const { return map_.result_size * blocks_; }
+  int64_t source_origin() const { return map_.source_origin; }
+  int64_t blocks() const { return blocks_; }
+  int64_t step() const { return map_.step(); }
+  int64_t max_taps() const { return max_taps_; }
+  double mean_taps() const { return mean_taps_; }
+  double sources_per_result() const { return ratio_; }
+  bool is_identity() const { return identity_; }
+  bool has_uniform_runs() const { return map_.has_uniform_runs(); }
+  // About the most sources that this many results read.
+  int64_t span(int64_t results) const;
+
+  // An axis that is not cut is read whole, so that its rows follow each other without gaps.
+  Range sources_of(Range results) const;
+  TapTable table(Range results) const;
+  bool repeats(Range results, Range other_results) const;
+
+ private:
+  AxisMap map_;
+  int64_t blocks_ = 1;
+  int64_t max_taps_ = 1;
+  int64_t single_span_ = 1;
+  double mean_taps_ = 1;
+  double ratio_ = 1;
+  bool identity_ = true;
+};
+
+struct Frame {
+  Reducer reducer = Reducer::sum;
+  DType dtype = DType::float32;
+  int64_t planes = 1;
+  int64_t channels = 1;
+  std::array<Axis, kMaxSpatialAxes> axes;  // Reached through `axis`.
+  Sizes index_strides{};
+  double scale = 1;
+  // Partial results between the two rounds of a blocked window stay in the type of the lanes.
+  bool source_is_lanes = false;
+  bool result_is_lanes = false;
+
+  // For kDepth, kHeight and kWidth.
+  const Axis& axis(int tile_axis) const { return axes[tile_axis - kDepth]; }
+  TileSize source_extent() const;
+  TileSize result_extent() const;
+  // The width always has a pass, which applies the scale.
+  bool needs_pass(int tile_axis) const;
+
+  int64_t lane_bytes() const { return size_of(dtype) == 8 ? 8 : 4; }
+  int64_t source_bytes() const { return source_is_lanes ? lane_bytes() : size_of(dtype); }
+  int64_t result_bytes() const { return result_is_lanes ? lane_bytes() : size_of(dtype); }
+};
+
+// `keep_axes` leaves them as `result_extent(work)` has them, for a tile that was chosen on those.
+enum class Regrouping : std::uint8_t { simplest, keep_axes };
+
+// For a weighted sum or a forward maximum.
+Frame make_frame(const Work& work, Regrouping regrouping);
+
+}  // namespace tilefold::cpu

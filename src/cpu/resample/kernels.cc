@@ -1,0 +1,70 @@
+#include "cpu/resample/kernels.h"
+
+#include "cpu/resample/pipeline.h"
+
+namespace tilefold::cpu {
+namespace {
+
+class PipelineKernel : public Kernel {
+ public:
+  PipelineKernel(const Work& work, Target target, const Round& first, const Round* second)
+      : source_shape_(source_shape_of(work)),
+        result_shape_(result_shape_of(work)),
+        layout_(work.layout),
+        first_(first.recipe, target, first.cores) {
+    if (second != nullptr)
+      second_ = std::make_unique<Pipeline>(second->recipe, target, second->cores);
+  }
+
+  void run(const Buffers& buffers, const RunOptions& options) const override {
+    const Frame& frame = first_.recipe().frame;
+    const TileSize& result_extent = (second_ ? *second_ : first_).recipe().tiling.extent;
+    const int64_t element_bytes = frame.source_bytes();
+    const Stager source(buffers.source, source_shape_, layout_, element_bytes,
+                        frame.source_extent());
+    const Stager result(buffers.result, result_shape_, layout_, element_bytes, result_extent);
+    if (second_) {
+      run_blocked(source, result, options);
+    } else if (frame.reducer == Reducer::indexed_maximum) {
+      const Stager indices(buffers.indices, result_shape_, layout_, sizeof(int64_t), result_extent);
+      first_.run(source, result, &indices, options);
+    } else {
+      first_.run(source, result, nullptr, options);
+    }
+  }
+
+  int64_t table_bytes() const override {
+    return estimate_table_bytes(first_.recipe()) +
+           (second_ ? estimate_table_bytes(second_->recipe()) : 0);
+  }
+
+ private:
+  void run_blocked(const Stager& source, const Stager& result, const RunOptions& options) const {
+    const TileSize& extent = first_.recipe().tiling.extent;
+    const int64_t lane_bytes = first_.recipe().frame.lane_bytes();
+    std::vector<std::byte> memory(product(extent) * lane_bytes);
+    const Stager partials({memory.data(), dense_strides(extent)}, extent, Layout::channels_first,
+                          lane_bytes, extent);
+    first_.run(source, partials, nullptr, options);
+    second_->run(partials, result, nullptr, options);
+  }
+
+  TileSize source_shape_;
+  TileSize result_shape_;
+  Layout layout_;
+  Pipeline first_;
+  std::unique_ptr<const Pipeline> second_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Round& round) {
+  return std::make_shared<PipelineKernel>(work, target, round, nullptr);
+}
+
+std::shared_ptr<const Kernel> make_blocked_kernel(const Work& work, Target target,
+                                                  const Round& blocks, const Round& totals) {
+  return std::make_shared<PipelineKernel>(work, target, blocks, &totals);
+}
+
+}  // namespace tilefold::cpu

@@ -1,0 +1,14 @@
+// The `scatter` template: max pooling's backward pass.
+//
+// A tile of the result is cleared, then visits the windows that cover it in row-major order and
+// adds each gradient whose index names one of its window's taps inside the tile. So every write
+// stays in the tile, whatever the indices hold, and the order of additions is fixed.
+#pragma once
+
+#include "cpu/resample/templates.h"
+
+namespace tilefold::cpu {
+
+Admission admit_scatter(const Request& request, const GivenTile& tile);
+
+}  // namespace tilefold::cpu

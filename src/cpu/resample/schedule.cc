@@ -1,0 +1,77 @@
+#include "cpu/resample/schedule.h"
+
+#include <string_view>
+
+namespace tilefold::cpu {
+namespace {
+
+bool is_transposition(const Pass& pass) {
+  return pass.kind == Pass::Kind::transpose_in || pass.kind == Pass::Kind::transpose_out;
+}
+
+}  // namespace
+
+int64_t partials_after(int stage, int64_t taps) {
+  int64_t partials = ceil_divide(taps, kLeafTaps);
+  for (; stage > 0; --stage) partials = ceil_divide(partials, kTreeTaps);
+  return partials;
+}
+
+int stages_for(int64_t taps) {
+  int stage = 0;
+  while (partials_after(stage, taps) > 1) ++stage;
+  return stage + 1;
+}
+
+const Pass* Schedule::pass_over(int axis) const {
+  for (const Pass& pass : *this) {
+    if (!is_transposition(pass) && pass.outer <= axis && axis <= pass.inner) return &pass;
+  }
+  return nullptr;
+}
+
+std::string Schedule::to_string() const {
+  constexpr std::array<std::string_view, 6> kNames{"combine", "permute",   "dot",
+                                                   "fill",    "transpose", "transpose back"};
+  constexpr std::string_view kAxisLetters = " DHW";
+  std::string text;
+  for (const Pass& pass : *this) {
+    if (!text.empty()) text += ", ";
+    text += kNames[static_cast<size_t>(pass.kind)];
+    if (is_transposition(pass)) continue;
+    text += ' ';
+    text += kAxisLetters.substr(pass.outer, pass.inner - pass.outer + 1);
+  }
+  return text;
+}
+
+bool is_last_stage(const Pass& pass, const Frame& frame) {
+  return pass.kind != Pass::Kind::combine ||
+         partials_after(pass.stage, frame.axis(pass.inner).max_taps()) == 1;
+}
+
+TileSize extent_after(const Pass& pass, const Frame& frame, TileSize before, const TileSize& tile,
+                      int64_t lanes) {
+  if (pass.kind == Pass::Kind::transpose_out) return tile;
+  if (pass.kind == Pass::Kind::transpose_in) {
+    before[kChannels] *= (before[kPlanes] + lanes - 1) & -lanes;
+    before[kPlanes] = 1;
+    return before;
+  }
+  for (int axis = pass.outer; axis <= pass.inner; ++axis) before[axis] = tile[axis];
+  if (pass.kind == Pass::Kind::combine) {
+    before[pass.inner] *= partials_after(pass.stage, frame.axis(pass.inner).max_taps());
+  }
+  return before;
+}
+
+int64_t rows_per_group(const Frame& frame, int64_t row_length, bool rows_are_whole, int64_t lanes) {
+  // An index counts from the start of its row, which a lane of a group does not know.
+  if (!rows_are_whole || frame.reducer == Reducer::indexed_maximum) return 1;
+  int64_t rows = 1;
+  const auto wastes_much = [&](int64_t length) { return (-length & (lanes - 1)) * 6 > length; };
+  while (wastes_much(rows * row_length)) ++rows;
+  return rows;
+}
+
+}  // namespace tilefold::cpu

@@ -1,0 +1,16 @@
+// The schedules that each kind of template can choose from.
+#pragma once
+
+#include <vector>
+
+#include "cpu/resample/schedule.h"
+
+namespace tilefold::cpu {
+
+// The width is mapped by a pass of kind `across`, before the other axes, after them, or together
+// with them. A maximum never maps it after them, or its ties would come out wrong.
+std::vector<Schedule> schedules_for(const Frame& frame, Pass::Kind across);
+
+Schedule between_transpositions(const Schedule& schedule);
+
+}  // namespace tilefold::cpu

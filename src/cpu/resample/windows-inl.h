@@ -1,0 +1,218 @@
+// The passes for long windows: `dot` reduces them, and `fill` spreads a gradient over them.
+#if defined(TILEFOLD_CPU_RESAMPLE_WINDOWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEFOLD_CPU_RESAMPLE_WINDOWS_INL_H_
+#undef TILEFOLD_CPU_RESAMPLE_WINDOWS_INL_H_
+#else
+#define TILEFOLD_CPU_RESAMPLE_WINDOWS_INL_H_
+#endif
+
+#include "cpu/resample/reducers-inl.h"
+
+#if TILEFOLD_VECTORS
+HWY_BEFORE_NAMESPACE();
+namespace tilefold::cpu::HWY_NAMESPACE {
+
+// Reduces one window to a vector whose lanes are yet to be reduced. A maximum here keeps any NaN,
+// but not the order of ties.
+template <bool kSums, bool kUniform, class Source>
+struct WindowReducer {
+  using Lane = LaneOf<Source>;
+  using Values = Vector<Lane>;
+  using Sums = Accumulator<kSums ? Reducer::sum : Reducer::maximum, Lane>;
+  static constexpr int64_t kWidth = kLanes<Lane>;
+  static constexpr int64_t kStep = 4 * kWidth;
+  static constexpr int64_t kLeaf = kLeafTaps * kStep;
+
+  static HWY_INLINE Values join(Values one, Values other) {
+    return kSums ? hn::Add(one, other) : larger(one, other);
+  }
+
+  static HWY_INLINE Values reduce(const Source* source, const Lane* weights, int64_t count) {
+    if (count > kLeaf) return halves(source, weights, count);
+    const Tag<Lane> tag;
+    const Values uniform = hn::Set(tag, *weights);
+    const auto add = [&](Sums& sums, int64_t at, Values tap) HWY_ATTR {
+      if constexpr (kUniform) {
+        sums.add(tap, uniform, sums.index);
+      } else {
+        const Values weight = hn::LoadU(tag, weights + at);
+        sums.add_where(hn::Ne(weight, hn::Zero(tag)), tap, weight, sums.index);
+      }
+    };
+    Sums total = Sums::start();
+    int64_t at = 0;
+    if (count >= kStep) {
+      Sums parts[4] = {total, total, total, total};
+      for (; at + kStep <= count; at += kStep) {
+#pragma GCC unroll 4
+        for (int part = 0; part < 4; ++part) {
+          add(parts[part], at + part * kWidth, load(source + at + part * kWidth));
+        }
+      }
+      total.value =
+          join(join(parts[0].value, parts[1].value), join(parts[2].value, parts[3].value));
+    }
+    for (; at + kWidth <= count; at += kWidth) add(total, at, load(source + at));
+    if (at < count) {
+      const Values rest = load_first(source + at, count - at);
+      add(total, at,
+          kSums ? rest : hn::IfThenElse(hn::FirstN(tag, count - at), rest, Sums::neutral()));
+    }
+    return total.value;
+  }
+
+  static HWY_NOINLINE Values halves(const Source* source, const Lane* weights, int64_t count) {
+    const int64_t half = round_up(count / 2, kStep);
+    const Values first = reduce(source, weights, half);
+    return join(first, reduce(source + half, kUniform ? weights : weights + half, count - half));
+  }
+};
+
+// The place of the first element that equals `maximum`, or of the last NaN.
+template <class Source>
+HWY_INLINE int64_t locate(const Source* source, int64_t count, LaneOf<Source> maximum) {
+  using Lane = LaneOf<Source>;
+  const Tag<Lane> tag;
+  if (std::isnan(maximum)) {
+    while (!std::isnan(widen(source[--count]))) {
+    }
+    return count;
+  }
+  for (int64_t at = 0;; at += kLanes<Lane>) {
+    const auto values =
+        at + kLanes<Lane> <= count ? load(source + at) : load_first(source + at, count - at);
+    const auto lane = hn::FindFirstTrue(tag, hn::Eq(values, hn::Set(tag, maximum)));
+    if (lane >= 0) return at + lane;
+  }
+}
+
+// Takes a vector's worth of windows at a time, across rows, so that reducing their lanes costs
+// three operations each.
+template <class Streams>
+class Dotter {
+ public:
+  static void run(const RowCall& call) {
+    if constexpr (kSums) {
+      if (!call.table->windows.uniform) return all_rows<false>(call);
+    }
+    all_rows<true>(call);
+  }
+
+ private:
+  using Lane = typename Streams::Lane;
+  using Index = typename Streams::Index;
+  using Source = std::remove_cvref_t<decltype(*Streams::source)>;
+  using Window = WindowList::Window;
+  static constexpr int64_t kWidth = Streams::kWidth;
+  static constexpr bool kSums = Streams::kReducer == Reducer::sum;
+
+  struct Pending {
+    const Source* row;
+    const Window* window;
+  };
+
+  template <bool kUniform>
+  static HWY_NOINLINE void all_rows(const RowCall& call) {
+    using Reduce = WindowReducer<kSums, kUniform, Source>;
+    const Streams streams(call.ends);
+    const Loop rows = call.rows;
+    const Window* const windows = call.table->windows.windows.data();
+    const Window* const windows_end = windows + call.length;
+    const auto* weights = reinterpret_cast<const Lane*>(call.table->windows.weights.data());
+    const bool rows_touch = rows.result_stride == call.length;
+    Vector<Lane> partials[kWidth];
+    for (Vector<Lane>& partial : partials) partial = hn::Zero(Tag<Lane>());
+    Pending pending[kWidth];
+    int64_t count = 0;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const Source* source = streams.source + row * rows.source_stride;
+      const bool ends_run = !rows_touch || row + 1 == rows.count;
+      for (const Window* window = windows; window != windows_end;) {
+        partials[count] =
+            Reduce::reduce(source + window->first, weights + window->weights_at, window->count);
+        if constexpr (!kSums) pending[count] = {source, window};
+        ++window;
+        if (++count == kWidth || (ends_run && window == windows_end)) {
+          finish(streams, partials, pending, count,
+                 row * rows.result_stride + (window - windows) - count);
+          count = 0;
+        }
+      }
+    }
+  }
+
+  template <int64_t kCount>
+  static HWY_INLINE Vector<Lane> fold(const Vector<Lane>* partials) {
+    if constexpr (kCount == 1) {
+      return *partials;
+    } else {
+      const Tag<Lane> tag;
+      const auto low = fold<kCount / 2>(partials);
+      const auto high = fold<kCount / 2>(partials + kCount / 2);
+      return WindowReducer<kSums, true, Source>::join(hn::ConcatEven(tag, high, low),
+                                                      hn::ConcatOdd(tag, high, low));
+    }
+  }
+
+  static HWY_NOINLINE void finish(const Streams& streams, const Vector<Lane>* partials,
+                                  const Pending* pending, int64_t count, int64_t place) {
+    const Tag<Lane> tag;
+    auto sums = Streams::Sums::start();
+    sums.value = fold<kWidth>(partials);
+    if constexpr (!kSums) {
+      // Without indices, only the sign of a zero shows which of the tied taps won.
+      if (Streams::kIndexed || !hn::AllFalse(tag, hn::Eq(sums.value, hn::Zero(tag)))) {
+        HWY_ALIGN Lane values[kWidth];
+        HWY_ALIGN Index indices[kWidth] = {};
+        hn::Store(sums.value, tag, values);
+        for (int64_t lane = 0; lane < count; ++lane) {
+          if (!Streams::kIndexed && values[lane] != 0) continue;
+          const auto [row, window] = pending[lane];
+          const int64_t winner =
+              window->first + locate(row + window->first, window->count, values[lane]);
+          values[lane] = widen(row[winner]);
+          indices[lane] = static_cast<Index>(streams.ends.index_origin + winner);
+        }
+        sums = {hn::Load(tag, values), hn::Load(Tag<Index>(), indices)};
+      }
+    }
+    streams.write(sums, place, count);
+  }
+};
+
+template <class Streams>
+void fill_rows(const RowCall& call) {
+  using Lane = typename Streams::Lane;
+  constexpr int64_t kWidth = Streams::kWidth;
+  const Tag<Lane> tag;
+  const Streams streams(call.ends);
+  const Loop rows = call.rows;
+  const RunList& runs = call.table->runs;
+  const Tap* const taps = runs.taps.taps.data();
+  const int32_t* const starts = runs.taps.starts.data();
+  const int32_t* const lengths = runs.lengths.data();
+  const int64_t run_count = runs.taps.results();
+  const bool rows_touch = rows.result_stride == call.length;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const auto* source = streams.source + row * rows.source_stride;
+    int64_t place = row * rows.result_stride;
+    // A vector may spill into later runs, which overwrite it, but never past this.
+    const int64_t limit = rows_touch ? rows.count * call.length : place + call.length;
+    for (int64_t run = 0; run < run_count; ++run) {
+      auto sums = Streams::Sums::start();
+      for (const Tap* tap = taps + starts[run]; tap != taps + starts[run + 1]; ++tap) {
+        sums.add(hn::Set(tag, widen(source[tap->position])), hn::Set(tag, weight_of<Lane>(*tap)),
+                 sums.index);
+      }
+      const int64_t end = place + lengths[run];
+      for (; place < end; place += kWidth) streams.write(sums, place, limit - place);
+      place = end;
+    }
+  }
+}
+
+}  // namespace tilefold::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif  // TILEFOLD_VECTORS
+
+#endif  // Include guard.
