@@ -87,7 +87,7 @@ gpu-check:
 	  --csv out/gpu.csv $(BENCH)
 
 clean:
-	rm -rf $(BUILD) out python/tilefold/*.so
+	rm -rf $(BUILD) $(BUILD)-wheel dist out python/tilefold/*.so
 
 # Set-up
 
@@ -121,9 +121,12 @@ check-install: module
 	cmake --build $(BUILD)/example
 	$(BUILD)/example/pool
 
+# For ccache to hit, the compiler needs the name that CMake finds by itself, and the build tree the
+# same way to the sources.
 check-wheel: module .venv/develop.installed
-	rm -rf $(BUILD)/wheel dist/*.whl
-	$(BIN)/python -m build --wheel --no-isolation --outdir $(BUILD)/wheel
+	rm -rf $(BUILD)/wheel $(BUILD)-wheel dist/*.whl
+	CXX="$${CXX:-c++}" $(BIN)/python -m build --wheel --no-isolation --outdir $(BUILD)/wheel \
+	  --config-setting build-dir=$(BUILD)-wheel
 	PATH="$(BIN):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
 	$(BIN)/python scripts/check_package.py dist/*.whl
 
