@@ -137,12 +137,13 @@ HWY_INLINE auto pack(Vector<LaneOf<Element>> value) {
   }
 }
 
-// Copies fewer than 64 bytes with at most two moves, which may overlap.
+// Copies fewer than twice `kMove` bytes with at most two moves, which may overlap.
 template <int kMove = 32>
 HWY_INLINE void copy_short(const std::byte* from, int64_t bytes, std::byte* to) {
   if (bytes >= kMove) {
+    const int64_t last = bytes & (kMove - 1);
     std::memcpy(to, from, kMove);
-    std::memcpy(to + bytes - kMove, from + bytes - kMove, kMove);
+    std::memcpy(to + last, from + last, kMove);
   } else if constexpr (kMove > 1) {
     copy_short<kMove / 2>(from, bytes, to);
   }
@@ -202,7 +203,6 @@ HWY_INLINE void store_first(Vector<LaneOf<Element>> value, int64_t count, Elemen
 #else
   HWY_ALIGN Element lanes[kLanes<LaneOf<Element>>];
   store(value, lanes);
-  if (count > kLanes<LaneOf<Element>>) __builtin_unreachable();
   conversions::copy_short<sizeof(lanes)>(reinterpret_cast<const std::byte*>(lanes),
                                          count * int64_t{sizeof(Element)},
                                          reinterpret_cast<std::byte*>(to));

@@ -156,7 +156,7 @@ Footprint footprint_of(const Frame& frame, const Schedule& schedule, const TileS
     }
   }
   return {.scratch_bytes =
-              whole((between[0] + between[1]) * real(frame.lane_bytes()) * (indexed ? 2 : 1)),
+              whole((between[0] + between[1]) * real(frame.carried_bytes()) * (indexed ? 2 : 1)),
           .source_bytes = whole(sources * real(frame.source_bytes())),
           .result_bytes = whole(elements(tile) * real(frame.result_bytes() + (indexed ? 8 : 0))),
           .table_taps = whole(table_taps)};

@@ -73,6 +73,8 @@ struct Frame {
   bool needs_pass(int tile_axis) const;
 
   int64_t lane_bytes() const { return size_of(dtype) == 8 ? 8 : 4; }
+  // Of an element between two passes. Copied bits have nothing to round, so they stay narrow.
+  int64_t carried_bytes() const { return reducer == Reducer::copy ? size_of(dtype) : lane_bytes(); }
   int64_t source_bytes() const { return source_is_lanes ? lane_bytes() : size_of(dtype); }
   int64_t result_bytes() const { return result_is_lanes ? lane_bytes() : size_of(dtype); }
 };

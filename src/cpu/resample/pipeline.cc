@@ -99,7 +99,8 @@ class TileRunner {
                                        ? pieces_[kWidth].table->program.rows_per_group - 1
                                        : 0;
       const int64_t elements = product(extent) + missing_rows * extent[kWidth] * extent[kChannels];
-      between[index % 2] = greater(between[index % 2], greater(elements, 1) * frame_.lane_bytes());
+      between[index % 2] =
+          greater(between[index % 2], greater(elements, 1) * frame_.carried_bytes());
     }
     ScratchParts parts;
     const std::array values_at{parts.reserve(between[0]), parts.reserve(between[1])};
@@ -124,7 +125,7 @@ class TileRunner {
     for (int index = 0; index < last; ++index) {
       extent = extent_after(schedule[index], frame_, source.view.extent, tile, recipe_.lanes);
       const Operand next{{scratch + values_at[index % 2], extent, dense_strides(extent)},
-                         frame_.lane_bytes(),
+                         frame_.carried_bytes(),
                          indexed ? scratch + indices_at[index % 2] : nullptr,
                          indexed ? frame_.lane_bytes() : 0};
       run_pass(schedule[index], frame_, primitives_of(index), pieces_, source, next);

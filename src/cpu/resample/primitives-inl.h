@@ -19,11 +19,11 @@ template <Reducer kReducer, class Source, class Result>
 Primitives primitives_between() {
   using Typed = Streams<kReducer, Source, Result>;
   Primitives primitives{.combine = Combiner<Typed>::run, .permute = Permuter<Typed>::run};
-  if constexpr (kReducer != Reducer::copy) primitives.dot = Dotter<Typed>::run;
+  primitives.dot = Dotter<Typed>::run;
   if constexpr (kReducer == Reducer::sum) primitives.fill = fill_rows<Typed>;
   if constexpr (kReducer != Reducer::indexed_maximum) {
-    primitives.transpose_in = transpose_in<Source>;
-    primitives.transpose_out = transpose_out<Result>;
+    primitives.transpose_in = transpose_in<Source, LaneOf<Source>>;
+    primitives.transpose_out = transpose_out<LaneOf<Result>, Result>;
   }
   return primitives;
 }

@@ -64,8 +64,6 @@ struct Accumulator {
   HWY_INLINE void add(Values tap, Weights weight, Indices tap_index) {
     if constexpr (kReducer == Reducer::sum) {
       value = hn::MulAdd(tap, weight, value);
-    } else if constexpr (kReducer == Reducer::copy) {
-      value = tap;
     } else if constexpr (kReducer == Reducer::maximum) {
       value = larger(value, tap);
     } else {

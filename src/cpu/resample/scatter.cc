@@ -5,24 +5,46 @@
 
 #include "cpu/lazy.h"
 #include "cpu/resample/primitives.h"
-#include "cpu/resample/scatter_loops.h"
+#include "cpu/resample/scatter_places.h"
 #include "cpu/resample/tile_search.h"
 #include "cpu/scratch.h"
+#include "cpu/stager.h"
 #include "cpu/threads.h"
 
 namespace tilefold::cpu {
 namespace {
 
-constexpr int64_t kMaxKeptWindows = int64_t{1} << 15;  // On an axis.
-// An index, and a gradient both as it is and as a float.
-constexpr int64_t kBytesPerWindow = 16;
+constexpr int64_t kMaxKeptWindows = int64_t{1} << 17;  // On an axis.
+// An index, its place, and a gradient both as it is and as a float.
+constexpr int64_t kBytesPerWindow = 18;
 
-std::vector<Run> list_windows(const AxisMap& map, Range outputs) {
-  std::vector<Run> windows;
-  windows.reserve(outputs.size());
-  for (int64_t output = outputs.begin; output < outputs.end; ++output)
-    windows.push_back(map.run(output));
-  return windows;
+struct WindowTable {
+  WindowTable() = default;
+  WindowTable(const AxisMap& map, Range outputs)
+      : firsts(outputs.size() + kPlacesSlack), counts(firsts.size()) {
+    for (int64_t output = 0; output < outputs.size(); ++output) {
+      const Run run = map.run(outputs.begin + output);
+      firsts[output] = static_cast<int32_t>(run.first);
+      counts[output] = static_cast<int32_t>(run.count);
+    }
+  }
+
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> counts;
+};
+
+// In the order of the windows, which no tiling changes.
+template <class Gradient, class Sum>
+void add_up(const std::byte* gradients, const int32_t* places, int64_t count, std::byte* sums) {
+  const auto* from = reinterpret_cast<const Gradient*>(gradients);
+  auto* to = reinterpret_cast<Sum*>(sums);
+#pragma GCC unroll 8
+  for (int64_t window = 0; window < count; ++window) {
+    const int64_t place = places[window];
+    if (place >= 0) [[likely]] {
+      to[place] += from[window];
+    }
+  }
 }
 
 // Adding more floats than this in a row can miss the promised accuracy.
@@ -36,17 +58,15 @@ bool needs_double_sums(const Work& work) {
 }
 
 struct ScatterTables {
-  explicit ScatterTables(const AxisMaps& maps) : codes(maps) {
+  explicit ScatterTables(const AxisMaps& maps) {
     for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
-      windows[slot] =
-          list_windows(maps[slot], {0, lesser(maps[slot].result_size, kMaxKeptWindows)});
+      windows[slot] = {maps[slot], {0, lesser(maps[slot].result_size, kMaxKeptWindows)}};
     }
     one_tap.taps.push_back(make_tap(0, 1));
     one_tap.end_result();
   }
 
-  TapCodes codes;
-  std::array<std::vector<Run>, kMaxSpatialAxes> windows;
+  std::array<WindowTable, kMaxSpatialAxes> windows;
   TapList one_tap;
 };
 
@@ -57,6 +77,7 @@ class ScatterKernel : public Kernel {
         tiling_(tiling),
         cores_(cores),
         double_sums_(needs_double_sums(work)),
+        find_places_(place_finder(target)),
         converters_(sum_primitives(target, work.dtype)) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
@@ -77,10 +98,10 @@ class ScatterKernel : public Kernel {
 
   int64_t table_bytes() const override {
     int64_t bytes = 0;
-    for (const int64_t windows : work_.source_size)
-      bytes += lesser(windows, kMaxKeptWindows) * int64_t{sizeof(Run)};
-    return bytes + lesser(product(work_.result_size), TapCodes::kMaxTableCodes) *
-                       int64_t{sizeof(std::uint64_t)};
+    for (const int64_t windows : work_.source_size) {
+      bytes += lesser(windows, kMaxKeptWindows) * 2 * int64_t{sizeof(int32_t)};
+    }
+    return bytes;
   }
 
  private:
@@ -92,85 +113,91 @@ class ScatterKernel : public Kernel {
   };
 
   void run_tile(const Tile& results, const Tensors& tensors) const {
-    const AxisMaps& maps = *work_.maps();
+    PlacesCall call{};
+    Tile covering = results;
+    std::array<WindowTable, kMaxSpatialAxes> listed;
+    int64_t positions = 1;
+    int64_t stride = 1;
+    for (int slot = kMaxSpatialAxes - 1; slot >= 0; --slot) {
+      const AxisMap& map = (*work_.maps())[slot];
+      const Range own = results[kDepth + slot];
+      const Range outputs = own.size() == map.source_size ? Range{0, map.result_size}
+                                                          : map.transpose().sources_of(own);
+      covering[kDepth + slot] = outputs;
+      const bool kept = outputs.end <= kMaxKeptWindows;
+      if (!kept) listed[slot] = {map, outputs};
+      const WindowTable& table = kept ? tensors.tables.windows[slot] : listed[slot];
+      const int64_t skipped = kept ? outputs.begin : 0;
+      call.axes[slot] = {&table.firsts[skipped], &table.counts[skipped], stride, map.step(),
+                         map.max_taps()};
+      call.positions.begin += own.begin * stride;
+      positions *= own.size();
+      stride *= map.source_size;
+    }
+    call.positions.end = call.positions.begin + positions;
+    call.extent = extent_of(covering);
+
     const int64_t bytes = size_of(work_.dtype);
     const bool converts = bytes < int64_t{sizeof(float)};
-    const int64_t lane_bytes = converts ? int64_t{sizeof(float)} : bytes;
-    ScatterTile tile{};
-    tile.doubles = work_.dtype == DType::float64;
-    tile.double_sums = double_sums_;
-    Tile covering = results;
-    std::array<std::vector<Run>, kMaxSpatialAxes> listed;
-    int64_t positions = 1;
-    for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
-      const Range own = results[kDepth + slot];
-      const Range outputs = own.size() == maps[slot].source_size
-                                ? Range{0, maps[slot].result_size}
-                                : maps[slot].transpose().sources_of(own);
-      covering[kDepth + slot] = outputs;
-      const std::span kept(tensors.tables.windows[slot]);
-      if (outputs.end > std::ssize(kept)) listed[slot] = list_windows(maps[slot], outputs);
-      tile.windows[slot] = outputs.end > std::ssize(kept)
-                               ? listed[slot]
-                               : kept.subspan(outputs.begin, outputs.size());
-      tile.positions.begin += own.begin * tensors.tables.codes.strides()[slot];
-      positions *= own.size();
-    }
-    tile.positions.end = tile.positions.begin + positions;
-
-    const int64_t window_count = product(extent_of(covering));
+    const int64_t lane_bytes = greater(bytes, sizeof(float));
+    const int64_t window_count = product(call.extent);
     const int64_t result_count = product(extent_of(results));
     ScratchParts parts;
-    const std::array at{parts.reserve(window_count * bytes),
-                        parts.reserve(window_count * int64_t{sizeof(int64_t)}),
-                        parts.reserve(result_count * lane_bytes),
-                        parts.reserve(converts ? window_count * lane_bytes : 0),
-                        parts.reserve(converts ? result_count * bytes : 0),
-                        parts.reserve(double_sums_ ? result_count * int64_t{sizeof(double)} : 0)};
+    const int64_t places_at = parts.reserve(window_count * int64_t{sizeof(int32_t)});
+    const int64_t floats_at = parts.reserve(converts ? window_count * lane_bytes : 0);
+    const int64_t doubles_at = parts.reserve(double_sums_ ? result_count * 2 * lane_bytes : 0);
+    const int64_t sums_at = parts.reserve(result_count * lane_bytes);
+    const int64_t gradient_at = parts.reserve(window_count * bytes);
+    const int64_t indices_at = parts.reserve(window_count * int64_t{sizeof(int64_t)});
+    const int64_t result_at = parts.reserve(converts ? result_count * bytes : 0);
     std::byte* const scratch = thread_scratch(parts.total());
-    tile.gradient = unbroken(tensors.gradient, covering, converts ? kConverterSlack : 0);
-    if (tile.gradient.data == nullptr)
-      tile.gradient = staged(tensors.gradient, covering, scratch + at[0]);
-    tile.indices = tensors.indices.in_place(covering, 0);
-    if (tile.indices.data == nullptr)
-      tile.indices = staged(tensors.indices, covering, scratch + at[1]);
+
+    call.indices = reinterpret_cast<const int64_t*>(
+        read(tensors.indices, covering, kPlacesSlack, scratch + indices_at));
+    call.places = reinterpret_cast<int32_t*>(scratch + places_at);
+    if (window_count > 0) find_places_(call);
+    const std::byte* gradient =
+        read(tensors.gradient, covering, converts ? kConverterSlack : 0, scratch + gradient_at);
     if (converts) {
-      convert(converters_[0][1], tensors.tables, tile.gradient.data, window_count, scratch + at[3]);
-      tile.gradient.data = scratch + at[3];
+      convert(converters_[0][1], tensors.tables, gradient, window_count, scratch + floats_at);
+      gradient = scratch + floats_at;
     }
 
-    const View result = unbroken(tensors.result, results, 0);
-    const bool sums_in_place = result.data != nullptr && !converts;
-    std::byte* const sums = sums_in_place ? result.data : scratch + at[2];
-    tile.sums = {double_sums_ ? scratch + at[5] : sums, result.extent, result.strides};
-    std::memset(tile.sums.data, 0, result_count * (double_sums_ ? sizeof(double) : lane_bytes));
-    scatter_tile(tile, tensors.tables.codes);
+    std::byte* const result = unbroken(tensors.result, results, 0);
+    std::byte* sums = result != nullptr && !converts ? result : scratch + sums_at;
     if (double_sums_) {
-      std::copy_n(reinterpret_cast<const double*>(tile.sums.data), result_count,
-                  reinterpret_cast<float*>(sums));
+      auto* const doubles = reinterpret_cast<double*>(scratch + doubles_at);
+      std::fill_n(doubles, result_count, 0.0);
+      add_up<float, double>(gradient, call.places, window_count, scratch + doubles_at);
+      std::copy_n(doubles, result_count, reinterpret_cast<float*>(sums));
+    } else {
+      std::memset(sums, 0, result_count * lane_bytes);
+      const auto add = lane_bytes == sizeof(float) ? add_up<float, float> : add_up<double, double>;
+      add(gradient, call.places, window_count, sums);
     }
-    std::byte* finished = sums;
     if (converts) {
-      finished = result.data != nullptr ? result.data : scratch + at[4];
-      convert(converters_[1][0], tensors.tables, sums, result_count, finished);
+      std::byte* const narrow = result != nullptr ? result : scratch + result_at;
+      convert(converters_[1][0], tensors.tables, sums, result_count, narrow);
+      sums = narrow;
     }
-    if (result.data == nullptr) tensors.result.copy_out(results, finished);
+    if (result == nullptr) tensors.result.copy_out(results, sums);
   }
 
-  // The tile with dense strides, which has data only if the tensor stores it so.
-  static View unbroken(const Stager& tensor, const Tile& tile, int64_t slack) {
-    View view = tensor.in_place(tile, slack);
+  // Null unless the tensor stores the tile as one dense block.
+  static std::byte* unbroken(const Stager& tensor, const Tile& tile, int64_t slack) {
+    const View view = tensor.in_place(tile, slack);
     const TileSize dense = dense_strides(view.extent);
     for (int axis = 0; axis < kTileAxes; ++axis) {
-      if (view.extent[axis] > 1 && view.strides[axis] != dense[axis]) view.data = nullptr;
+      if (view.extent[axis] > 1 && view.strides[axis] != dense[axis]) return nullptr;
     }
-    view.strides = dense;
-    return view;
+    return view.data;
   }
 
-  static View staged(const Stager& tensor, const Tile& tile, std::byte* scratch) {
+  static const std::byte* read(const Stager& tensor, const Tile& tile, int64_t slack,
+                               std::byte* scratch) {
+    if (const std::byte* in_place = unbroken(tensor, tile, slack)) return in_place;
     tensor.copy_in(tile, scratch);
-    return {scratch, extent_of(tile), dense_strides(extent_of(tile))};
+    return scratch;
   }
 
   // A sum of one tap converts between an element type and floats.
@@ -187,6 +214,7 @@ class ScatterKernel : public Kernel {
   Tiling tiling_;
   int64_t cores_;
   bool double_sums_;
+  PlaceFinder find_places_;
   PrimitiveTable converters_;
   Lazy<ScatterTables> tables_;
 };
@@ -223,10 +251,9 @@ Admission admit_scatter(const Request& request, const GivenTile& given) {
   for (const AxisMap& map : maps) {
     if (map.step() > map.source_size)
       return Declined{"with a dilation beyond the input's size, a window can have no taps"};
-    if (map.max_taps() >= TapCodes::kMaxTaps && !TapCodes::are_stretches(maps)) {
-      return decline("takes fewer than {} taps on an axis, got {}", TapCodes::kMaxTaps,
-                     map.max_taps());
-    }
+  }
+  if (product(work.result_size) > INT32_MAX) {
+    return Declined{"keeps indices in 32 bits, and a plane is larger"};
   }
 
   const TileSize extent = result_extent(work);
@@ -234,7 +261,7 @@ Admission admit_scatter(const Request& request, const GivenTile& given) {
   const auto windows = static_cast<double>(work.source_elements());
   const double bytes = windows * (size_of(work.dtype) + 8) +
                        static_cast<double>(work.result_elements() * size_of(work.dtype));
-  constexpr double kCyclesPerWindow = 4;
+  constexpr double kCyclesPerWindow = 2;
   const double cost_ns =
       (bytes / kMemoryBytesPerCycle + windows * kCyclesPerWindow + 500) * kNsPerCycle;
   const int64_t cores = useful_cores(cost_ns, machine.cores);
@@ -259,7 +286,7 @@ Admission admit_scatter(const Request& request, const GivenTile& given) {
   facts.push_back({"scratch_bytes", scratch});
   facts.push_back(
       {"scratch_use", static_cast<double>(scratch) / static_cast<double>(machine.l2_bytes)});
-  facts.push_back({"index_bits", int64_t{64}});
+  facts.push_back({"index_bits", int64_t{32}});
   return Admitted{std::move(facts),
                   std::make_shared<ScatterKernel>(work, tiling, machine.target, cores), cost_ns};
 }

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE {
 
-template <class Source>
+template <class Source, class Carried>
 void transpose_in(const TransposeCall& given) {
   using Lane = LaneOf<Source>;
   constexpr int64_t kSide = kLanes<Lane>;
@@ -22,7 +22,7 @@ void transpose_in(const TransposeCall& given) {
   for (int64_t plane = 0; plane < call.planes; plane += kSide) {
     const auto* source =
         reinterpret_cast<const Source*>(call.ends.source) + plane * call.plane_stride;
-    auto* result = reinterpret_cast<Lane*>(call.ends.result) + plane;
+    auto* result = reinterpret_cast<Carried*>(call.ends.result) + plane;
     const int64_t planes_left = call.planes - plane;
     for (int64_t x = 0; x < call.length; x += kSide) {
       Vector<Lane> square[kSide];
@@ -34,7 +34,7 @@ void transpose_in(const TransposeCall& given) {
       }
       transpose(square);
       const int64_t valid = call.length - x;
-      Lane* to = result + x * pitch;
+      Carried* to = result + x * pitch;
 #pragma GCC unroll 16
       for (int64_t row = 0; row < kSide; ++row, to += pitch) {
         if (row < valid) store(square[row], to);
@@ -43,7 +43,7 @@ void transpose_in(const TransposeCall& given) {
   }
 }
 
-template <class Result>
+template <class Carried, class Result>
 void transpose_out(const TransposeCall& given) {
   using Lane = LaneOf<Result>;
   constexpr int64_t kSide = kLanes<Lane>;
@@ -51,13 +51,13 @@ void transpose_out(const TransposeCall& given) {
   const int64_t pitch = round_up(call.planes, kSide);
   const int64_t columns = lesser(call.length, kSide);
   for (int64_t plane = 0; plane < call.planes; plane += kSide) {
-    const auto* source = reinterpret_cast<const Lane*>(call.ends.source) + plane;
+    const auto* source = reinterpret_cast<const Carried*>(call.ends.source) + plane;
     auto* result = reinterpret_cast<Result*>(call.ends.result) + plane * call.plane_stride;
     const int64_t valid = lesser(call.planes - plane, kSide);
     for (int64_t next = 0; next < call.length; next += kSide) {
       const int64_t x = lesser(next, call.length - columns);  // The last square overlaps.
       Vector<Lane> square[kSide];
-      const Lane* from = source + x * pitch;
+      const Carried* from = source + x * pitch;
 #pragma GCC unroll 16
       for (int64_t row = 0; row < kSide; ++row) {
         square[row] = load(from);
