@@ -100,7 +100,7 @@ AxisRule simplified(const AxisRule& rule) {
 
 Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
   using Transformation = OnnxResize::Transformation;
-  // ONNX's reference implementation uses the output length before it is rounded down.
+  // The output's length before it is rounded down.
   const double length = axis.factor == 0 ? real(axis.output) : axis.factor * real(axis.input);
   const double last = real(axis.input - 1);
   switch (onnx.coordinate_transformation_mode) {
@@ -113,8 +113,7 @@ Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
       if (axis.output > 1) break;
       return rational(0, 1, 0, 0);
     case Transformation::align_corners:
-      if (length == real(axis.output) || axis.output == 1) return corner_to_corner(axis, 0, 0);
-      return affine(last, 0, length - 1);
+      return corner_to_corner(axis, 0, 0);
     case Transformation::asymmetric:
       return scaled(axis, 0, 0);
     case Transformation::tf_half_pixel_for_nn:
@@ -123,7 +122,8 @@ Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
       const double start = onnx.roi_start.value_or(axis.index, 0);
       const double end = onnx.roi_end.value_or(axis.index, 1);
       if (axis.output == 1) return affine(0, last * (start + end), 2);
-      return affine(last * (end - start), last * start * (length - 1), length - 1);
+      const double steps = real(axis.output - 1);
+      return affine(last * (end - start), last * start * steps, steps);
     }
   }
   return scaled(axis, 1, -1);

@@ -178,7 +178,6 @@ Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType
 double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double length, double outputs,
                      double output) {
   using Transformation = OnnxResize::Transformation;
-  const double unrounded = length * ratio.outputs / ratio.inputs;
   const double half_pixel = ratio.position(output + 0.5, -0.5);
   switch (onnx.coordinate_transformation_mode) {
     case Transformation::half_pixel:
@@ -189,7 +188,7 @@ double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double lengt
     case Transformation::pytorch_half_pixel:
       return outputs == 1 ? 0 : half_pixel;
     case Transformation::align_corners:
-      return outputs == 1 ? 0 : output * (length - 1) / (unrounded - 1);
+      return outputs == 1 ? 0 : output * (length - 1) / (outputs - 1);
     case Transformation::asymmetric:
       return ratio.position(output);
     case Transformation::tf_half_pixel_for_nn:
@@ -199,7 +198,7 @@ double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double lengt
   }
   const double start = onnx.roi_start.value_or(axis, 0) * (length - 1);
   const double end = onnx.roi_end.value_or(axis, 1) * (length - 1);
-  return outputs == 1 ? (start + end) / 2 : start + output * (end - start) / (unrounded - 1);
+  return outputs == 1 ? (start + end) / 2 : start + output * (end - start) / (outputs - 1);
 }
 
 int64_t onnx_round(OnnxResize::Rounding rounding, double position) {
