@@ -68,12 +68,38 @@ def divert(call: Call) -> Any:
     Here arrive tensors that need a gradient, in either mode; the wrappers of `torch.func`; fake,
     traced, sparse and other special tensors; Dask arrays; and whatever is not an array at all.
     """
+    # Imported here, so that only a program that has PyTorch or Dask pays for them.
+    dask_array = sys.modules.get("dask.array")
+    if dask_array and isinstance(call.source, dask_array.Array):
+        from tilefold import _dask
+
+        return _dask.apply(call)
+    if _suits_pytorch_operators(call):
+        from tilefold.torch import _functions
+
+        return _functions.apply(call)
+
     source_name = "x" if call.input_shape is None else "grad"
     outs = call.out if isinstance(call.out, tuple) and len(call.out) == 2 else (call.out,)
     others = [("indices", call.indices), ("weight", call.weight), ("bias", call.bias)]
     others += [("out", out) for out in outs]
     given = [(name, value) for name, value in others if value is not None]
-    refuse(call.operator.name, [(source_name, call.source), *given])
+    return refuse(call.operator.name, [(source_name, call.source), *given])
+
+
+def _suits_pytorch_operators(call: Call) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or call.out is not None or torch.jit.is_tracing():
+        return False
+    others = [value for value in (call.indices, call.weight, call.bias) if value is not None]
+    return all(
+        isinstance(value, torch.Tensor) and _is_dense(torch, value)
+        for value in (call.source, *others)
+    )
+
+
+def _is_dense(torch: Any, tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
 def refuse(subject: str, operands: list[tuple[str, Any]]) -> NoReturn:
@@ -101,7 +127,7 @@ def _why_unreadable(value: Any) -> str | None:
 def _why_tensor_is_unreadable(torch: Any, tensor: Any) -> str | None:
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         return "is inside a torch.func transform, which this call cannot follow"
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+    if not _is_dense(torch, tensor):
         return "must be a dense tensor that is not quantized"
     if tensor.requires_grad and torch.is_grad_enabled():
         return "needs a gradient, which this call would cut; detach it, or use torch.no_grad()"

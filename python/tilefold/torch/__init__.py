@@ -1,0 +1,39 @@
+"""Runs an unchanged PyTorch model's pooling, resize and transposed convolution on tilefold.
+
+Importing this module changes nothing; `enable()` does. For compiled models, use
+`torch.compile(model, backend="tilefold")`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from tilefold.torch import _overrides
+from tilefold.torch._report import Report, report
+
+__all__ = ["Report", "disable", "enable", "enabled", "report"]
+
+
+def enable(*, cuda: bool = False) -> None:
+    """Routes this process's calls through tilefold, on every thread, until `disable()`.
+
+    CUDA tensors are taken only with `cuda=True`. Call it while no other thread runs a model.
+    """
+    _overrides.serve(("CPU", "CUDA") if cuda else ("CPU",))
+
+
+def disable() -> None:
+    """Gives all calls back to PyTorch."""
+    _overrides.serve(())
+
+
+@contextlib.contextmanager
+def enabled(*, cuda: bool = False) -> Iterator[None]:
+    """`enable()` for the length of a block, after which the earlier state returns."""
+    before = _overrides.served()
+    enable(cuda=cuda)
+    try:
+        yield
+    finally:
+        _overrides.serve(before)

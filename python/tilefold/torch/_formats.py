@@ -1,0 +1,62 @@
+"""Which memory format PyTorch gives a result, from an aten operator's arguments.
+
+The rules read only shapes and strides, so they also serve the fake tensors of `torch.compile`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def suggests_channels_last(x: Tensor) -> bool:
+    """Whether the strides grow from the channels, through the spatial axes, to the batch.
+
+    This is the test of C++'s `Tensor::suggest_memory_format`, which Python cannot call.
+    """
+    if x.ndim not in (4, 5) or x.stride(1) == 0:
+        return False
+    span = 0
+    for axis in (1, *range(x.ndim - 1, 1, -1), 0):
+        if x.stride(axis) < span or (axis == 0 and span == x.stride(1)):
+            return False
+        span = x.stride(axis) * x.shape[axis]
+    return True
+
+
+def never(*_arguments: Any) -> bool:
+    return False
+
+
+def like(position: int, axes: int) -> Callable[..., bool]:
+    """The rule that follows the argument at `position`, if it has a batch axis."""
+
+    def rule(*arguments: Any) -> bool:
+        x = arguments[position]
+        return bool(x.ndim == axes + 2 and suggests_channels_last(x))
+
+    return rule
+
+
+def of_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> bool:
+    """It depends on the library that PyTorch would call, so PyTorch is asked."""
+    backend = torch._C._select_conv_backend(x, weight, bias, *geometry[:6])
+    if x.ndim == 3:  # PyTorch runs it as a 2-D convolution of a contiguous copy.
+        x, weight = x.new_empty(1, 1, 1, 1), weight.unsqueeze(2)
+    memory_format = torch._C._conv_determine_backend_memory_format(x, weight, backend)
+    return memory_format != torch.contiguous_format
+
+
+def dense_strides(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
+    """The strides of a new tensor."""
+    axes = list(range(len(shape)))
+    if channels_last:
+        axes.append(axes.pop(1))
+    strides, span = [0] * len(shape), 1
+    for axis in reversed(axes):
+        strides[axis] = span
+        span = span * shape[axis]
+    return tuple(strides)

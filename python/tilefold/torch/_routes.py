@@ -1,0 +1,99 @@
+"""Decides once for each distinct aten call who runs it, and runs those that are tilefold's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from tilefold import _core
+from tilefold._plan import dtype_name
+from tilefold._types import Layout
+from tilefold.torch import _rules
+from tilefold.torch._operators import Call, DeclinedError, Operator, require
+from tilefold.torch._report import Entry, entry_for
+
+_MOST_ROUTES = 1024
+
+
+class _Route(NamedTuple):
+    entry: Entry
+    call: Call | None = None
+    plan: _core.Plan | None = None
+    layout: Layout | None = None
+
+
+_routes: dict[tuple[Any, ...], _Route] = {}
+
+
+def run(operator: Operator, arguments: Sequence[Any]) -> Any:
+    """The result of an aten call from below autograd, or None if PyTorch must run it."""
+    parts: list[Any] = [operator]
+    for argument in arguments:
+        if type(argument) is list:
+            parts.append(tuple(argument))
+        elif isinstance(argument, Tensor):
+            parts += argument.shape, argument.stride(), argument.dtype, argument.get_device()
+        else:
+            parts.append(argument)
+    key = tuple(parts)
+    route = _routes.get(key)
+    if route is None:
+        if len(_routes) >= _MOST_ROUTES:
+            _routes.clear()
+        route = _routes[key] = _choose(operator, arguments)
+
+    entry, call, plan, layout = route
+    entry.calls += 1
+    if call is None or plan is None:
+        return None
+    indices = arguments[-1] if call.reads_indices else None
+    weight, bias = arguments[1:3] if call.weight_shape else (None, None)
+    result = plan.run(arguments[0], None, indices, weight, bias, layout, True)
+    return None if result is NotImplemented else result
+
+
+def _choose(operator: Operator, arguments: Sequence[Any]) -> _Route:
+    x = arguments[0]
+    try:
+        call = operator.translate(*arguments)
+        _check_tensors(call, arguments)
+        if reason := _rules.why_different(operator, call, x):
+            raise DeclinedError(reason)
+        layout: Layout = (
+            "channels_last" if operator.is_channels_last(*arguments) else "channels_first"
+        )
+        plan = _plan(call, x, layout)
+        if reason := _rules.why_slower(call, x, plan):
+            raise DeclinedError(reason)
+    # The others come from tilefold's validation, and from PyTorch's when asked for a format.
+    except (DeclinedError, ValueError, TypeError, RuntimeError) as error:
+        return _Route(entry_for(operator.name, x, taken=False, reason=str(error)))
+    return _Route(entry_for(operator.name, x, taken=True, reason=plan.template), call, plan, layout)
+
+
+def _check_tensors(call: Call, arguments: Sequence[Any]) -> None:
+    x, *others = (argument for argument in arguments if isinstance(argument, Tensor))
+    require(all(other.device == x.device for other in others))
+    if call.reads_indices:
+        indices = others.pop()
+        require(dtype_name(indices.dtype) == "int64" and indices.shape == x.shape)
+    require(all(other.dtype == x.dtype for other in others))
+
+
+def _plan(call: Call, x: Tensor, layout: Layout) -> _core.Plan:
+    plan = _core.Plan(
+        _core.operator(call.operator, **call.options),
+        tuple(call.input_shape),
+        dtype_name(x.dtype),
+        layout,
+        call.backward,
+        _core.Platform("cuda", {}) if x.is_cuda else None,
+        weight_shape=call.weight_shape,
+    )
+    forward_shape = plan.input_shape if call.backward else plan.output_shape
+    if call.output_size is not None and forward_shape[2:] != tuple(call.output_size):
+        raise DeclinedError("the output size is not the one that the scale factors give")
+    require(plan.input_shape == x.shape)
+    return plan

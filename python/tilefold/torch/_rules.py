@@ -1,0 +1,91 @@
+"""Every reason to leave a valid call to PyTorch, in one place."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from tilefold import _core
+from tilefold.torch import _formats
+from tilefold.torch._operators import Call, Operator
+
+_NARROW_FLOATS = (torch.float16, torch.bfloat16)
+_FLOATS = (torch.float32, torch.float64, *_NARROW_FLOATS)
+
+# Past these lengths tilefold's coordinates are exact, and PyTorch's stay float32.
+_LONGEST_NEAREST_AXIS = 2**23
+_LONGEST_BLENDED_AXIS = 2**16
+
+# On small tensors the planner chooses `simt` because it starts soonest, not as a last resort.
+_MOST_SCALAR_ELEMENTS = 2**13
+
+
+def why_different(operator: Operator, call: Call, x: Tensor) -> str | None:
+    """Why tilefold's answer would not be PyTorch's. `x` is the input, or the gradient."""
+    if x.numel() == 0:
+        return "the tensor is empty"
+    return (
+        _why_type_differs(operator, call, x)
+        or _why_format_differs(operator, call, x)
+        or (_why_coordinates_differ(call) if call.operator == "interpolate" else None)
+    )
+
+
+def why_slower(call: Call, x: Tensor, plan: _core.Plan) -> str | None:
+    """Why PyTorch's kernel is known to be the faster one."""
+    if call.operator == "conv_transpose":
+        if x.is_cuda:
+            return "cuDNN's convolution is faster"
+        if x.dtype in _NARROW_FLOATS and _has_matrix_instructions(x.dtype):
+            return "PyTorch's 16-bit convolution uses this CPU's matrix instructions"
+    if plan.template == "simt" and x.is_cpu:
+        shapes = (plan.input_shape, plan.output_shape, call.weight_shape or ())
+        if max(map(math.prod, shapes)) > _MOST_SCALAR_ELEMENTS:
+            return "no vector kernel serves it"
+    return None
+
+
+def _has_matrix_instructions(dtype: torch.dtype) -> bool:
+    if dtype == torch.float16:
+        return torch.cpu._is_amx_fp16_supported()
+    return torch.cpu._is_amx_tile_supported()
+
+
+def _why_type_differs(operator: Operator, call: Call, x: Tensor) -> str | None:
+    if x.dtype == torch.uint8 and call.operator == "interpolate" and not call.backward:
+        copies = call.options["mode"].startswith("nearest")
+        return None if copies else "PyTorch rounds uint8 after each axis, and tilefold only once"
+    if x.dtype not in _FLOATS:
+        return "tilefold takes floating-point types, and uint8 for nearest"
+    lacks_narrow_floats = operator.name.startswith("avg_pool3d") or call.options.get("antialias")
+    if lacks_narrow_floats and x.is_cpu and x.dtype in _NARROW_FLOATS:
+        return "PyTorch has no 16-bit kernel for it"
+    return None
+
+
+def _why_format_differs(operator: Operator, call: Call, x: Tensor) -> str | None:
+    lone_volume = operator.name.startswith("max_pool3d") and x.ndim == 4
+    lone_image = (
+        x.dtype == torch.uint8
+        and x.ndim == 4
+        and x.shape[0] == 1
+        and not _formats.suggests_channels_last(x)
+    )
+    if (lone_volume or lone_image) and not x.is_contiguous():
+        return "PyTorch has a special rule for the memory format of this result"
+    return None
+
+
+def _why_coordinates_differ(call: Call) -> str | None:
+    assert call.output_size is not None
+    input_size, mode = call.input_shape[2:], call.options["mode"]
+    longest = _LONGEST_NEAREST_AXIS if mode.startswith("nearest") else _LONGEST_BLENDED_AXIS
+    if max(*input_size, *call.output_size) > longest:
+        return "an axis is long enough for tilefold's exact coordinates"
+    if mode == "nearest" and "scale_factor" in call.options:
+        axes = zip(input_size, call.output_size, call.options["scale_factor"], strict=True)
+        if any(new in (old, 2 * old) and factor != new / old for old, new, factor in axes):
+            return "PyTorch may ignore the scale factor of an axis that keeps or doubles its size"
+    return None

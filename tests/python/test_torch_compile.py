@@ -1,0 +1,103 @@
+"""The backend "tilefold" of torch.compile. Generating code is slow, so one test does it."""
+
+from functools import partial
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+import tomllib
+import torch
+from functorch.compile import make_boxed_func
+from torch.nn import functional
+
+import tilefold.torch
+from tilefold.torch import _compile
+from torch_support import Net, assert_same, channels_last, sample, taken, training_step
+from torch_support import fresh_report as fresh_report
+
+
+@pytest.fixture(autouse=True)
+def registered_backend():
+    """Stands in for the installed package's entry point in a source tree."""
+    if "tilefold" not in torch.compiler.list_backends():
+        project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+        target = project["project"]["entry-points"]["torch_dynamo_backends"]["tilefold"]
+        torch._dynamo.register_backend(EntryPoint("tilefold", target, "").load(), "tilefold")
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def without_code_generation(monkeypatch):
+    """The graphs that Inductor would get are run as they are."""
+    monkeypatch.setattr(
+        _compile, "compile_fx_inner", lambda graph, *_, **__: make_boxed_func(graph)
+    )
+
+
+def test_training_keeps_our_kernels_at_any_size():
+    net = Net()
+    compiled = torch.compile(net, backend="tilefold", fullgraph=True, dynamic=True)
+    for side in (16, 21):
+        x = sample(2, 3, side, side + 2)
+        with torch.compiler.set_stance("default" if side == 16 else "fail_on_recompile"):
+            assert_same(training_step(compiled, x), training_step(net, x))
+    forward = [
+        "max_pool2d_with_indices",
+        "upsample_bilinear2d",
+        "avg_pool2d",
+        "upsample_nearest2d",
+        "_adaptive_avg_pool2d",
+    ]
+    backward = [f"{name}_backward" for name in forward]
+    assert taken() == dict.fromkeys(["convolution", *forward, *backward], 2)
+
+
+def resize(mode, **options):
+    return partial(functional.interpolate, size=7, mode=mode, **options)
+
+
+@pytest.mark.usefixtures("without_code_generation")
+@pytest.mark.parametrize(
+    ("axes", "function"),
+    [
+        *((axes, resize(mode)) for axes in (1, 3) for mode in ("nearest", "nearest-exact", "area")),
+        (1, resize("linear")),
+        (1, partial(functional.max_pool1d, kernel_size=2)),
+        (1, partial(functional.avg_pool1d, kernel_size=2)),
+        (2, resize("nearest-exact")),
+        (2, resize("bicubic", align_corners=True)),
+        *((2, resize(mode, antialias=True)) for mode in ("bilinear", "bicubic", "lanczos")),
+        (2, partial(functional.adaptive_max_pool2d, output_size=4)),
+        (3, resize("trilinear")),
+        (3, partial(functional.max_pool3d, kernel_size=2)),
+        (3, partial(functional.avg_pool3d, kernel_size=2)),
+        (3, partial(functional.adaptive_max_pool3d, output_size=4)),
+    ],
+)
+def test_the_other_operators_are_kept_with_symbolic_sizes(axes, function):
+    x = channels_last(sample(2, 3, *(9, 10, 11)[:axes])).requires_grad_()
+    compiled = torch.compile(
+        lambda x: function(x), backend="tilefold", fullgraph=True, dynamic=True
+    )
+    results = [(y, *torch.autograd.grad(y.square().sum(), x)) for y in (compiled(x), function(x))]
+    torch.testing.assert_close(*results)
+    assert sorted(name.endswith("_backward") for name in taken()) == [False, True]
+
+
+@pytest.mark.usefixtures("without_code_generation")
+@pytest.mark.parametrize("enabled", [False, True])
+def test_inference_drops_indices_and_hands_back_declined_calls(enabled):
+    def model(x):
+        declined = functional.interpolate(functional.max_pool2d(x, 2).relu(), scale_factor=1.1)
+        return functional.interpolate(declined, (9, 9), mode="bicubic")
+
+    x = channels_last(sample(2, 5, 12, 12))
+    expected = model(x)
+    if enabled:
+        tilefold.torch.enable()
+    with torch.no_grad():
+        y = torch.compile(model, backend="tilefold", fullgraph=True)(x)
+    assert_same([y], [expected])
+    assert taken() == {"max_pool2d": 1, "upsample_bicubic2d": 1}
+    (declined,) = tilefold.torch.report().declined
+    assert (declined.operator, declined.calls) == ("upsample_nearest2d", 1)
