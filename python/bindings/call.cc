@@ -104,6 +104,7 @@ class Call {
   }
 
   bool readable() const { return readable_; }
+  bool has_packed_weight() const { return packed_weight_ != nullptr; }
   const TensorView& source() const { return source_->view; }
   Shape weight_shape() const { return weight_ ? weight_->view.shape : Shape{}; }
 
@@ -222,6 +223,8 @@ nb::object run(const Operator& op, nb::handle input_shape, nb::handle channel_ax
   const Direction direction = forward ? Direction::forward : Direction::backward;
   Call call(op, direction, arguments);
   if (!call.readable()) return nb::not_implemented();
+  if (call.has_packed_weight())
+    fail<TypeError>(name_of(op), "a packed weight runs through the plan that packed it");
 
   const TensorView& source = call.source();
   Problem problem{

@@ -1,6 +1,7 @@
 """The command line: `tilefold explain`, `tilefold run` and `tilefold bench`."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -39,6 +40,9 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command in `arguments`, or else in `sys.argv`, and returns its exit status."""
     options = _parse(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is no reason to lose the results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = options.run(options)
         sys.stdout.flush()

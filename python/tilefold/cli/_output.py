@@ -3,6 +3,7 @@
 import csv
 import importlib
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,14 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def _width(text: str) -> int:
+    """On a terminal, where East Asian letters take two columns and combining accents none."""
+    return sum(
+        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+    )
+
+
 def format_table(rows: Sequence[Mapping[str, str]]) -> str:
     """Aligns the columns, numbers to the right, and leaves out those that are empty."""
     columns = []
@@ -24,8 +33,9 @@ def format_table(rows: Sequence[Mapping[str, str]]) -> str:
         cells = [printable(row.get(name, "")) for row in rows]
         if any(cells):
             numeric = all(cell[0].isdigit() for cell in cells if cell)
-            width = max(map(len, [name, *cells]))
-            columns.append([c.rjust(width) if numeric else c.ljust(width) for c in [name, *cells]])
+            width = max(map(_width, [name, *cells]))
+            padded = [(cell, " " * (width - _width(cell))) for cell in [name, *cells]]
+            columns.append([gap + cell if numeric else cell + gap for cell, gap in padded])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 

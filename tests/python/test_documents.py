@@ -1,0 +1,71 @@
+"""The examples in the README and the usage page run as printed."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from command_line import ROOT, output_of
+
+PAGES = ["README.md", "docs/usage.md"]
+ALL_PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def commands(program, pages):
+    """The words after `program`, on each line of an `sh` block that starts with it."""
+    text = "".join(block for page in pages for block in blocks(page, "sh")).replace("\\\n", "")
+    lines = re.findall(rf"^{program} (.*)", text, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def appear_in_order(wanted, lines):
+    remaining = iter(lines)
+    return all(line in remaining for line in wanted)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_python_runs_and_prints_what_its_comments_say(page, tmp_path):
+    """A page's blocks are one program, and `# -> text` is a line of its output."""
+    program = "\n".join(blocks(page, "python"))
+    (tmp_path / "example.py").write_text(program)
+    output = subprocess.check_output([sys.executable, tmp_path / "example.py"], text=True)
+    promised = re.findall(r"# -> (.*)", program)
+    assert output
+    assert appear_in_order(promised, output.splitlines()), output
+
+
+def test_cpp_is_taken_from_the_example_that_ci_builds():
+    example = (ROOT / "examples/cpp/pool.cc").read_text()
+    excerpts = [block for page in PAGES for block in blocks(page, "cpp")]
+    assert excerpts
+    for excerpt in excerpts:
+        wanted = filter(None, map(str.strip, excerpt.splitlines()))
+        assert appear_in_order(wanted, map(str.strip, example.splitlines())), excerpt
+
+
+def test_make_has_the_targets():
+    targets = {word for words in commands("make", ALL_PAGES) for word in words if "=" not in word}
+    assert {"demo", "test"} <= targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_explain_commands_run(tmp_path, monkeypatch):
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    monkeypatch.chdir(tmp_path)
+    lines = commands("tilefold explain", ["README.md", "docs/command-line.md"])
+    assert lines
+    for words in lines:
+        assert output_of(shlex.join(["explain", *words]))
+
+
+@pytest.mark.parametrize("page", ALL_PAGES)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", (ROOT / page).read_text())
+    assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
