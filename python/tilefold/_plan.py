@@ -149,7 +149,7 @@ class Plan:
         )
 
     def __reduce__(self) -> tuple[Callable[[], "Plan"], tuple[()]]:
-        choices = {"platform": self._platform, "template": self._forced_template}
+        choices: dict[str, Any] = {"platform": self._platform, "template": self._forced_template}
         return partial(plan, **self._native.problem, **choices), ()
 
 

@@ -78,6 +78,7 @@ TEST(Sharing, ManyThreadsStartOnOneFreshPlan) {
     if (!random.one_in(3)) continue;
     const Plan plan = make_plan(problem, with_cores(cpu_targets().front(), 3));
     std::vector<Example> examples;
+    examples.reserve(3);
     for (std::uint64_t seed = 0; seed < 3; ++seed) examples.emplace_back(problem, Trial{seed});
     FreshThreads(3).run(
         3, [&](int caller) { EXPECT_TRUE(examples[caller].check(plan, {.executor = &lent})); });

@@ -1,6 +1,7 @@
 """`tilefold explain`."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -59,6 +60,20 @@ def test_a_case_file_shows_refusals_and_names_as_text(tmp_path):
     assert tiny.startswith(r"tiny\x1b[2J")
     assert "int32" in whole
     assert total.endswith("1 refused.")
+
+
+def test_names_in_any_script_keep_the_table(tmp_path):
+    path = tmp_path / "cases.csv"
+    names = ["abcdef", "日本語", "cafe\u0301 2"]
+    rows = "".join(f"avg_pool,{name},8x64x56x56,kernel_size=2\n" for name in names)
+    path.write_text(f"op,model,input,args\n{rows}", encoding="utf-8")
+    _, *lines, _, total = output_of(f"explain {path}").splitlines()
+    assert len({line.removeprefix(name) for line, name in zip(lines, names, strict=True)}) == 1
+    assert "poor scratch use" not in lines[0]
+    command = [sys.executable, "-m", "tilefold", "explain", path]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\u65e5" in output
+    assert total.encode() in output
 
 
 def test_a_sweep_of_one_size_has_a_row_for_each_plan():

@@ -6,6 +6,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -102,6 +103,25 @@ def test_sixteen_bit_colour_keeps_its_low_bytes():
     assert "3 channels of uint16; write a .npy" in error_of(
         "run max_pool x.png kernel_size=1 -o y.png"
     )
+
+
+def test_sixteen_bit_netpbm_is_kept_or_refused():
+    Path("x.pgm").write_bytes(b"P5 8 6 65535\n" + WORDS[..., 0].astype(">u2").tobytes())
+    for name in ("y.png", "y.pgm"):
+        output_of(f"run max_pool x.pgm kernel_size=1 -o {name}")
+        assert_array_equal(Image.open(name), WORDS[..., 0])
+    Path("x.ppm").write_bytes(b"P6 8 6 65535\n" + WORDS.astype(">u2").tobytes())
+    assert "save it as PNG" in error_of("run max_pool x.ppm kernel_size=1 -o y.npy")
+
+
+def test_values_are_never_wrapped_or_guessed():
+    np.save("x.npy", WORDS)
+    line = "run max_pool x.npy kernel_size=1x1 -o y.npy --dtype"
+    assert "--dtype uint8 cannot hold its uint16 values" in error_of(f"{line} uint8")
+    output_of(f"{line} int32")
+    assert_array_equal(np.load("y.npy"), WORDS.astype(np.int32), strict=True)
+    np.save("x.npy", FLOATS.astype(ml_dtypes.bfloat16))
+    assert "save it as float32" in error_of(f"{line} bfloat16")
 
 
 def test_a_photograph_is_turned_upright():

@@ -30,6 +30,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def _row(call: Call, facts: Mapping[str, Any]) -> dict[str, str]:
     poor = [name for name, least in _POOR_USE.items() if facts.get(name, least) < least]
+    if poor and facts["platform"]["name"] == "cpu":
+        # A CPU's scratch shares the cache with the data, so the less of it the better.
+        poor = [name for name in poor if name != "scratch_use"]
     return {
         "model": call.model,
         "template": facts.get("template", ""),

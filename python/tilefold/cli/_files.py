@@ -26,11 +26,14 @@ def _native(array: Array) -> Array:
 def read_npy(path: Path) -> Array:
     """Mapping the file never unpickles, and checks its length before any memory is taken."""
     try:
-        return _native(np.asarray(np.lib.format.open_memmap(path, mode="r")))
+        array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError:
         raise
     except Exception as error:  # A damaged header fails in whatever parses it.
         raise ValueError(f"{path}: not a complete .npy file of numbers: {error}") from None
+    if array.dtype.kind == "V" and not array.dtype.names:
+        raise ValueError(f"{path}: holds raw bytes, as NumPy saves bfloat16; save it as float32")
+    return _native(array)
 
 
 def write_npy(array: Array, path: Path) -> None:
@@ -47,6 +50,10 @@ class Picture:
 
 def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _netpbm_white(tile: Any) -> int:
+    return int(tile.args[-1]) if tile.codec_name.startswith("ppm") else 255
 
 
 def _upright_pixels(image: "ImageFile") -> Array:
@@ -87,10 +94,15 @@ def read_image(path: Path) -> Picture:
             deep_colour = len(image.getbands()) > 1 and any(
                 _raw_mode(tile).endswith((";16B", ";16L", ";16N")) for tile in image.tile
             )
+            netpbm = image.format == "PPM"
+            if netpbm and image.mode == "RGB" and _netpbm_white(image.tile[0]) > 255:
+                raise ValueError("16-bit colour in a PPM file is not supported; save it as PNG")
             profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
             pixels = _upright_pixels(image)
             if deep_colour:
                 pixels = pixels.astype(np.uint16) << 8 | _low_bytes(path)
+            if netpbm and image.mode == "I":  # Pillow widens 16-bit grey to 32 bits.
+                pixels = pixels.astype(np.uint16)
             return Picture(pixels, profile)
     except UnidentifiedImageError:
         raise ValueError(f"{path}: not an image, and not named .npy") from None
@@ -112,7 +124,7 @@ def image_format(path: Path) -> str:
 def check_image(pixels: Array, path: Path) -> None:
     """Refuses pixels that the file's format would not hold as they are."""
     channels, kind = pixels.shape[2], pixels.dtype.name
-    grey_types = {"PNG": ("uint16",), "TIFF": ("uint16", "int32", "float32")}
+    grey_types = {"PNG": ("uint16",), "PPM": ("uint16",), "TIFF": ("uint16", "int32", "float32")}
     if not (kind == "uint8" and channels <= 4) and not (
         channels == 1 and kind in grey_types.get(image_format(path), ())
     ):

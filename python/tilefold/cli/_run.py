@@ -81,6 +81,15 @@ def _working_type(call: Call, pixels: Array, to_image: bool) -> np.dtype[Any]:
     return np.result_type(pixels.dtype, np.float32)
 
 
+def _converted(x: Array, dtype: np.dtype[Any], path: Path) -> Array:
+    """NumPy alone would cut fractions off, and wrap what is out of range."""
+    with np.errstate(invalid="ignore"):
+        converted = x.astype(dtype, copy=False)
+    if dtype.kind in "biu" and not np.array_equal(converted, x):
+        raise ValueError(f"{path}: --dtype {dtype} cannot hold its {x.dtype} values")
+    return converted
+
+
 def _compute(call: Call, x: Array, channels_last: bool, options: argparse.Namespace) -> list[Array]:
     """The result, and then the indices if they are asked for."""
     operands = [x]
@@ -131,7 +140,7 @@ def run(options: argparse.Namespace) -> int:
     shape = (1, *x.shape) if picture else x.shape
     call = Call(operator, shape, arguments, direction="backward" if options.backward else "forward")
     if options.dtype:
-        x = x.astype(numpy_dtype(parse_variant("dtype", options.dtype)), copy=False)
+        x = _converted(x, numpy_dtype(parse_variant("dtype", options.dtype)), options.input)
     elif picture:
         x = x.astype(_working_type(call, x, to_image), copy=False)
     result, *indices = _compute(call, x, channels_last, options)
