@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ascend/policy.h"
 #include "cpu/policy.h"
 #include "cuda/policy.h"
 #include "ops/messages.h"
@@ -14,6 +15,7 @@ const Backend& backend_named(std::string_view name) {
   static constexpr std::array kBackends{
       &cpu::kBackend,
       &cuda::kBackend,
+      &ascend::kBackend,
   };
   std::vector<std::string_view> names;
   for (const Backend* backend : kBackends) {

@@ -61,6 +61,7 @@ Plan make_plan(const Problem& problem, const Platform& platform, std::string_vie
     return Plan(std::move(cached));
   const Backend& backend = backend_named(platform.name());
   const Work work = make_work(problem);
+  if (backend.check != nullptr) backend.check(problem, work);
   auto plan = std::make_shared<detail::PlanData>(
       detail::PlanData{.problem = problem,
                        .platform = platform,

@@ -69,6 +69,8 @@ struct Backend {
   // overrides. Throws on values that the back end cannot plan with.
   std::vector<Fact> (*figures)(const std::vector<Fact>& overrides);
   Decision (*decide)(const Request& request, std::string_view forced_template);
+  // Optional. Throws for calls that the back end does not take, even if their result is empty.
+  void (*check)(const Problem& problem, const Work& work) = nullptr;
 };
 
 // Throws if there is none of this name. Defined in backends.cc, the one file that names them.

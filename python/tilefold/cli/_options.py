@@ -92,12 +92,14 @@ def select_calls(options: argparse.Namespace, *, every_variant: bool = False) ->
 
 
 def platform_figures(options: argparse.Namespace) -> dict[str, Any]:
+    usual = tilefold.Platform(options.platform).figures
     figures: dict[str, Any] = {}
     for word in options.figures:
         name, equals, value = (part.strip() for part in word.partition("="))
         if not equals:
             raise ValueError(f"--set {word}: write a figure and a value, such as l1_bytes=32768")
-        figures[name] = int(value) if value.removeprefix("-").isdecimal() else value
+        is_number = value.removeprefix("-").isdecimal() and not isinstance(usual.get(name), str)
+        figures[name] = int(value) if is_number else value
     return figures
 
 
