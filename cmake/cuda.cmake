@@ -42,5 +42,7 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
 endif()
 
 target_sources(tilefold PRIVATE $<TARGET_OBJECTS:tilefold_cuda>)
+# The target is older than the variable, so it did not take this by itself.
+set_property(TARGET tilefold PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
 set_source_files_properties(src/cuda/no_runtime.cc PROPERTIES HEADER_FILE_ONLY ON)
 target_link_libraries(tilefold PRIVATE CUDA::cudart_static)
