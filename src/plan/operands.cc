@@ -178,7 +178,8 @@ Buffers bind_operands(const detail::PlanData& plan, const Operands& operands) {
   expect(work, "weight", operands.weight.has_value(), convolves && !packed);
   if (operands.bias) expect(work, "bias", true, convolves);
   expect(work, "indices", operands.indices.has_value(), indexed && !backward);
-  expect(work, "indices from the forward pass", operands.saved_indices.has_value(), indexed && backward);
+  expect(work, "indices from the forward pass", operands.saved_indices.has_value(),
+         indexed && backward);
   const std::string_view source_name = backward ? "the gradient" : "the input";
   check_device(plan, source_name, operands.input.device);
 
