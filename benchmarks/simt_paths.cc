@@ -64,7 +64,7 @@ bool print_row(const Case& shape) {
   const Work work = make_work(problem);
   const Platform platform;
   std::vector<float> values(work.source_elements());
-  std::mt19937 generator;
+  std::mt19937 generator;  // NOLINT(bugprone-random-generator-seed): the same data each time.
   std::ranges::generate(values,
                         [&] { return std::uniform_real_distribution(1.F, 2.F)(generator); });
   const Strided gradient = planes_of(values, shape.rows, shape.columns);

@@ -153,7 +153,9 @@ class SlabLaunch {
   void add_up(const SumOperands<Element, Index>& operands) const {
     if (schedule_.team) return add_up_in_teams(operands, *schedule_.team);
     if (schedule_.path != Path::general) {
-      return launcher_.tasks(FastPaths<Element, Index>(schedule_.path, work_, slab_, operands));
+      const bool packed = packs_result_rows(kPackLanes<Element>);
+      return launcher_.tasks(
+          FastPaths<Element, Index>(schedule_.path, work_, slab_, operands, packed));
     }
     if constexpr (!kIsWide<Index>) {
       constexpr int kLanes = kPackLanes<Element>;

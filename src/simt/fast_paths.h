@@ -4,14 +4,14 @@
 // so weigh 1. Every path rests on that: two edge weights, and a plain sum between them. They differ
 // in which axis that sum runs down, and in how many results share it.
 //
-//   path              a task writes      the plain sum                   then
-//   one_row           a result           a whole column, with no edges   across the columns
-//   exact_multiple    a result           12 rows, with no edges          across the columns
-//   columns_outer     a result           down a column                   across the columns
-//   segments          a run of equals    down a column                   across the columns
-//   tall_two_columns  a result           down a column                   left, right or both
-//   row_per_thread    a row              down both columns, once         left, right or both
-//   wide_gradient     a result           along a row                     down the rows
+//   path              a task writes       the plain sum                   then
+//   one_row           a result or a pack  a whole column, with no edges   across the columns
+//   exact_multiple    a result or a pack  12 rows, with no edges          across the columns
+//   columns_outer     a result or a pack  down a column                   across the columns
+//   segments          a run of equals     down a column                   across the columns
+//   tall_two_columns  a result            down a column                   left, right or both
+//   row_per_thread    a row               down both columns, once         left, right or both
+//   wide_gradient     a result or a pack  along a row                     down the rows
 #pragma once
 
 #include <array>
@@ -30,11 +30,13 @@ class FastPaths {
  public:
   using Real = SumType<Element>;
 
+  // `packed` says that the slab's rows are whole, aligned packs.
   FastPaths(Path path, const Work& work, const Slab& slab,
-            const SumOperands<Element, Index>& operands)
-      : grid(work, tasks_of(path, work, slab)),
+            const SumOperands<Element, Index>& operands, bool packed)
+      : grid(work, tasks_of(path, work, slab), {.width = lanes_of(path, packed)}),
         operands_(operands),
         path_(path),
+        lanes_(lanes_of(path, packed)),
         rows_(static_cast<Index>(work.source_size[1])),
         width_(static_cast<Index>(work.result_size[2])),
         begin_(static_cast<Index>(slab[2].begin)),
@@ -49,45 +51,24 @@ class FastPaths {
   }
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
-    Point<Index> point = grid.locate(task);
-    switch (path_) {
-      case Path::one_row:
-        return store(point, across_columns(point, [&](Index column) {
-                       return plain_sum(column, row_stride(), rows_);
-                     }));
-      case Path::exact_multiple:
-        return store(point, across_columns(point, [&](Index column) {
-                       const Index top = column + point.y * kExactMultiple * row_stride();
-                       return plain_sum(top, row_stride(), kExactMultiple);
-                     }));
-      case Path::tall_two_columns:
-        return store(point, left_and_right(point.x, [&](Index side) { return half(point, side); }));
-      case Path::row_per_thread: {
-        const Real left = half(point, 0);
-        const Real right = half(point, 1);
-        TILEFOLD_KEEP_LOOP
-        for (point.x = begin_; point.x < end_; ++point.x) {
-          store(point,
-                left_and_right(point.x, [&](Index side) { return side == 0 ? left : right; }));
-        }
-        return;
-      }
-      case Path::wide_gradient:
-        return store(point, down_rows(point));
-      case Path::segments: {
-        const Index end = bounds_[point.x + 1];
-        point.x = bounds_[point.x];
-        if (point.x < end) store(point, columns_outer(point), end - point.x);
-        return;
-      }
-      default:
-        return store(point, columns_outer(point));
-    }
+    const Point<Index> point = grid.locate(task);
+    if (path_ == Path::segments) return write_segment(point);
+    if (path_ == Path::row_per_thread) return write_row(point);
+    write_lanes(point);
   }
 
   Grid<Index> grid;
 
  private:
+  static constexpr int kLanes = kPackLanes<Element>;
+
+  // Tall columns are few and long, so each keeps a thread to itself.
+  static int lanes_of(Path path, bool packed) {
+    const bool single =
+        path == Path::segments || path == Path::row_per_thread || path == Path::tall_two_columns;
+    return packed && !single ? kLanes : 1;
+  }
+
   // Where a task writes several results, the grid's width counts tasks.
   static Slab tasks_of(Path path, const Work& work, Slab slab) {
     if (path == Path::segments) slab[2] = {0, 2 * work.source_size[2] - 1};
@@ -108,13 +89,63 @@ class FastPaths {
     }
   }
 
+  TILEFOLD_HOST_DEVICE void write_segment(Point<Index> point) const {
+    const Index end = bounds_[point.x + 1];
+    point.x = bounds_[point.x];
+    if (point.x < end) store(point, columns_outer(point), end - point.x);
+  }
+
+  TILEFOLD_HOST_DEVICE void write_row(Point<Index> point) const {
+    const Real left = half(point, 0);
+    const Real right = half(point, 1);
+    TILEFOLD_KEEP_LOOP
+    for (point.x = begin_; point.x < end_; ++point.x) {
+      store(point, left_and_right(point.x, [&](Index side) { return side == 0 ? left : right; }));
+    }
+  }
+
+  // Results are shifted into the pack: one copy of the paths' code, and the pack stays in
+  // registers.
+  TILEFOLD_HOST_DEVICE void write_lanes(Point<Index> point) const {
+    const Index offset = operands_.result.offset(point);
+    Pack<Element, kLanes> pack{};
+    TILEFOLD_KEEP_LOOP
+    for (const Index end = point.x + lanes_; point.x < end; ++point.x) {
+      TILEFOLD_UNROLL
+      for (int lane = 1; lane < kLanes; ++lane) pack.lanes[lane - 1] = pack.lanes[lane];
+      pack.lanes[kLanes - 1] = operands_.finish(sum_at(point));
+    }
+    if (lanes_ == 1) return operands_.result.store(offset, pack.lanes[kLanes - 1]);
+    operands_.result.store_pack(offset, pack);
+  }
+
+  TILEFOLD_HOST_DEVICE Real sum_at(const Point<Index>& point) const {
+    switch (path_) {
+      case Path::one_row:
+        return across_columns(point, [&](Index column) {
+          return rows_ == 1 ? at(column) : plain_sum(column, row_stride(), rows_);
+        });
+      case Path::exact_multiple:
+        return across_columns(point, [&](Index column) {
+          const Index top = column + point.y * kExactMultiple * row_stride();
+          return plain_sum(top, row_stride(), kExactMultiple);
+        });
+      case Path::tall_two_columns:
+        return left_and_right(point.x, [&](Index side) { return half(point, side); });
+      case Path::wide_gradient:
+        return down_rows(point);
+      default:
+        return columns_outer(point);
+    }
+  }
+
   // Four at a time, which is also a block of the sum.
   TILEFOLD_HOST_DEVICE Real plain_sum(Index first, Index stride, Index count) const {
     const auto term = [&](Index index) { return at(first + index * stride); };
     Real rest = 0;
     Index index = 0;
     TILEFOLD_KEEP_LOOP
-    for (; index < (count & 3); ++index) rest += term(index);
+    for (; index < count % 4; ++index) rest += term(index);
     if (index == count) return rest;
     double total = rest;
     TILEFOLD_KEEP_LOOP
@@ -192,7 +223,7 @@ class FastPaths {
 
   SumOperands<Element, Index> operands_;
   Path path_;
-  Index rows_, width_;
+  Index lanes_, rows_, width_;
   Index begin_, end_;  // The slab's columns.
   std::array<Index, kMaxSegments + 1> bounds_{};
 };

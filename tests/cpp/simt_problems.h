@@ -111,6 +111,11 @@ inline std::vector<Problem> packed_problems() {
                .dilation = {1, 2}},
        shape},
       {AdaptiveAvgPool{{2, 24}}, shape},
+      // Backward, the fast paths that write packs.
+      {AdaptiveAvgPool{{7}}, {2, 8, 32}},
+      {AdaptiveAvgPool{{24, 5}}, {1, 8, 2, 8}},
+      {AdaptiveAvgPool{{7, 5}}, shape},
+      {AdaptiveAvgPool{{2, 35}}, {1, 8, 3, 8}},
       {MaxPool{.kernel_size = {2, 2}}, shape},
       {MaxPool{.kernel_size = {3, 3}, .stride = 2, .padding = 1, .return_indices = true}, shape},
       {Interpolate{.scale_factor = 2}, shape},
