@@ -37,8 +37,9 @@ target_compile_options(tilefold_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr
   -Werror=cross-execution-space-call)
 if(NOT CMAKE_CUDA_ARCHITECTURES)
   # One PTX serves both, which nearly halves the build. Newer GPUs compile it as they load it.
+  # ccache would take the short -gencode for a -g option, and miss in another build directory.
   target_compile_options(tilefold_cuda PRIVATE
-    -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80])
+    --generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80])
 endif()
 
 target_sources(tilefold PRIVATE $<TARGET_OBJECTS:tilefold_cuda>)
