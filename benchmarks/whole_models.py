@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import copy
+import os
 import re
 import statistics
 import time
@@ -145,6 +146,7 @@ def main() -> None:
         parser.error(f"--size must be a positive multiple of 32, got {options.size}")
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # Else the profiler announces each start and stop.
 
     print(f"PyTorch {torch.__version__}, {options.threads} threads, float32, milliseconds\n")
     compiled = [f"Compiled, {backend}" for backend in options.compile]
