@@ -17,17 +17,21 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import torch
 from networks import NETWORKS
 from torch import Tensor, nn
 
 import tilefold.torch
+from tilefold.torch._compile import backend as tilefold_backend
 
 PARTS = {
     "Pooling and resize": re.compile(r"aten::.*(pool|upsample)"),
     "Transposed convolution, forward": re.compile(r"aten::conv_transpose"),
 }
+# The name "tilefold" is known to PyTorch only where the package is installed.
+BACKENDS: dict[str, Any] = {"inductor": "inductor", "tilefold": tilefold_backend}
 FEWEST_ROUNDS = 3
 
 
@@ -77,7 +81,9 @@ def make_sides(
     sides = []
     for way in ("off", "on", *backends):
         model = copy.deepcopy(network).train(training)
-        run = torch.compile(model, backend=way, dynamic=False) if way in backends else model
+        run = (
+            torch.compile(model, backend=BACKENDS[way], dynamic=False) if way in backends else model
+        )
         sides.append(Side(run, list(model.parameters()), inputs, training, way == "on"))
     return sides
 
@@ -125,7 +131,7 @@ def main() -> None:
     compiling.add_argument(
         "--compile",
         nargs="+",
-        choices=("inductor", "tilefold"),
+        choices=BACKENDS,
         default=["inductor"],
         help="the backends of torch.compile that get a column (default: inductor)",
     )
