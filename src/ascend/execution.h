@@ -21,8 +21,9 @@ struct PlaneTile {
   std::vector<int64_t> sizes() const { return {whole(planes), whole(rows), whole(columns)}; }
 };
 
+// With `planes_per_core`, each core cuts tiles from its own share of the planes.
 Admitted run_in_tiles(const Request& request, std::string_view cpu_template, const PlaneTile& tile,
-                      std::vector<Fact> facts);
+                      std::vector<Fact> facts, Count planes_per_core = 0);
 
 // For templates whose tiles the profile does not describe. An empty name leaves the choice of
 // kernel to the CPU.

@@ -203,7 +203,7 @@ Admitted gather(const Resize& resize, std::string_view name, const PlaneTile& ti
                              {"output_buffer_bytes", whole(buffers.output)},
                              {"bytes", whole(buffers.total)},
                              {"scratch_use", rate(buffers.total, resize.profile.ub_bytes)}});
-  return run_in_tiles(resize.request, name, tile, std::move(facts));
+  return run_in_tiles(resize.request, name, tile, std::move(facts), planes_per_core(resize));
 }
 
 Admission gather_all_hw(const Resize& resize) {

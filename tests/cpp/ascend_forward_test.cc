@@ -347,6 +347,19 @@ TEST(AscendNearest, GatherPlansRunTileByTile) {
   EXPECT_EQ(templates.size(), 2U);
 }
 
+TEST(AscendNearest, EachCoreEndsInItsOwnShortPass) {
+  Random random(4);
+  for (const Shape& shape : {Shape{2, 7, 4, 8}, Shape{14, 1, 4, 8}, Shape{14, 4, 8}}) {
+    const Plan plan = make_plan(resize(shape, 8, 16), profile(3, 608 + 3 * 1280));
+    ASSERT_EQ(number(plan, "planes_per_pass"), 3);
+    ASSERT_EQ(number(plan, "planes_in_last_pass"), 2);
+    ASSERT_EQ(number(plan, "last_core_planes_in_last_pass"), 1);
+    for (int round = 0; round < 20; ++round) {
+      ASSERT_TRUE(check(plan, random_trial(plan.problem(), random)));
+    }
+  }
+}
+
 TEST(AscendNearest, EveryRoutedScheduleRuns) {
   const Route routes[] = {
       {"repeat_split_nh", resize({1, 33, 2, 2}, 4, 4, kLast)},
