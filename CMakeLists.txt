@@ -41,11 +41,13 @@ target_link_libraries(tilefold PRIVATE $<BUILD_INTERFACE:tilefold_internal> Open
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 target_sources(tilefold PRIVATE ${sources})
 include(cmake/cuda.cmake)
+include(cmake/sanitize.cmake)
 
 if(TILEFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
   add_subdirectory(tests/cuda)
+  add_subdirectory(tests/slow)
   add_executable(simt_paths benchmarks/simt_paths.cc)
   target_link_libraries(simt_paths PRIVATE tilefold tilefold_internal)
 endif()

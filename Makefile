@@ -6,6 +6,7 @@
 #   make bench [BENCH='options']  the model cases against PyTorch, its peers and the floor
 #   make bench-simt               each fast path of the simt template against its general one
 #   make gpu-check                on a GPU: its tests, compute-sanitizer and the benchmark
+#   make test-sanitized           the kernel tester under ASan and UBSan
 #   make check-all                what is too slow for CI
 
 PYTHON ?= python3
@@ -15,6 +16,7 @@ FUZZ_SECONDS ?= 1200
 GPU_PYTHON ?= $(BIN)/python
 
 BIN := $(CURDIR)/.venv/bin
+COMMA := ,
 APT := scripts/install-packages
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cu' '*.cuh')
 
@@ -32,7 +34,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: bench-simt gpu-check
-.PHONY: fuzz-notation
+.PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
 demo: module
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
@@ -41,6 +43,20 @@ test: test-cpp test-python
 
 test-cpp: build
 	OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+# $(call build-sanitized,name,sanitizers,target): in a tree beside the ordinary one, from which
+# ccache knows the way to the sources.
+define build-sanitized
+cmake -B $(BUILD)-$(1) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_CUDA=OFF \
+  -DTILEFOLD_SANITIZE=$(2)
+cmake --build $(BUILD)-$(1) --target $(3)
+endef
+
+test-sanitized: packages
+	$(call build-sanitized,asan,address$(COMMA)undefined,kernel_test)
+	seq 0 $$(($(JOBS) - 1)) | OMP_WAIT_POLICY=passive xargs -P $(JOBS) -I {} \
+	  env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
+	  $(BUILD)-asan/tests/cpp/kernel_test --gtest_brief=1
 
 test-python: module .venv/develop.installed
 	$(BIN)/python -m pytest
@@ -87,7 +103,7 @@ gpu-check:
 	  --csv out/gpu.csv $(BENCH)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-wheel dist out python/tilefold/*.so
+	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-asan $(BUILD)-tsan dist out python/tilefold/*.so
 
 # Set-up
 
@@ -140,7 +156,8 @@ check-git: packages .venv/demo.installed
 
 # Too slow for CI
 
-check-all: check-sdist check-git check-clang check-highway fuzz-notation
+check-all: check-sdist check-git check-clang check-highway
+check-all: check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
 define test-variant
@@ -157,6 +174,28 @@ check-clang: packages
 check-highway: packages
 	$(call test-variant,highway,$(if $(HIGHWAY_PREFIX),-DCMAKE_PREFIX_PATH=$(HIGHWAY_PREFIX),\
 	  -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON))
+
+# ThreadSanitizer cannot follow OpenMP; these tests lend their own threads.
+check-threads: packages
+	$(call build-sanitized,tsan,thread,kernel_test)
+	$(BUILD)-tsan/tests/cpp/kernel_test --gtest_filter='Sharing.*'
+
+check-neon: packages
+	@$(APT) g++-aarch64-linux-gnu qemu-user googletest
+	$(call test-variant,neon,--toolchain cmake/aarch64.cmake)
+
+check-large: configure
+	cmake --build $(BUILD) --target large_tensors
+	$(BUILD)/tests/slow/large_tensors
+
+check-memory: configure
+	cmake --build $(BUILD) --target memory_limits
+	OMP_WAIT_POLICY=passive $(BUILD)/tests/slow/memory_limits
+
+fuzz-plans: packages
+	$(call build-sanitized,asan,address$(COMMA)undefined,fuzz_plans)
+	cd $(BUILD)-asan && OMP_WAIT_POLICY=passive FUZZ_SECONDS=$(FUZZ_SECONDS) tests/slow/fuzz_plans \
+	  || { cat fuzz_plans.last; exit 1; }
 
 fuzz-notation: module .venv/fuzz.installed
 	$(BIN)/python tests/fuzz/fuzz_notation.py -max_total_time=$(FUZZ_SECONDS) \
