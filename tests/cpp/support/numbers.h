@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <span>
 
 #include "tilefold/tensor.h"
 
@@ -23,16 +22,8 @@ std::uint64_t encode(DType dtype, double value);
 class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(seed) {}
-  // Draws a fuzzer's bytes while they last, one a choice, so that a mutation changes one choice.
-  explicit Random(std::span<const std::uint8_t> tape) : state_(0), tape_(tape) {}
 
   std::uint64_t bits() {
-    if (!tape_.empty()) {
-      state_ += tape_.front();
-      const std::uint64_t byte = tape_.front();
-      tape_ = tape_.subspan(1);
-      return byte << 56U | byte;
-    }
     std::uint64_t mixed = state_ += 0x9E3779B97F4A7C15U;
     mixed = (mixed ^ (mixed >> 30U)) * 0xBF58476D1CE4E5B9U;
     mixed = (mixed ^ (mixed >> 27U)) * 0x94D049BB133111EBU;
@@ -52,7 +43,6 @@ class Random {
 
  private:
   std::uint64_t state_;
-  std::span<const std::uint8_t> tape_;
 };
 
 }  // namespace tilefold::test
