@@ -8,9 +8,11 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -207,12 +209,18 @@ TEST(Fuzz, ACallIsRefusedOrGivesTheReferenceResult) {
                    std::chrono::seconds(seconds != nullptr ? std::stoll(seconds) : 10);
   Random seeds(std::random_device{}());
   std::map<std::string, int64_t> outcomes;
+  std::pair<std::clock_t, std::uint64_t> slowest;
   while (std::chrono::steady_clock::now() < end && !HasFailure()) {
     alarm(kHangSeconds);
-    ++outcomes[fuzz(seeds.bits())];
+    const std::uint64_t seed = seeds.bits();
+    const std::clock_t start = std::clock();
+    ++outcomes[fuzz(seed)];
+    slowest = std::max(slowest, {std::clock() - start, seed});
   }
   alarm(0);
   for (const auto& [outcome, count] : outcomes) std::cout << outcome << ": " << count << '\n';
+  std::cout << "slowest: FUZZ_SEED=" << slowest.second << ", "
+            << slowest.first * 1000 / CLOCKS_PER_SEC << " ms\n";
   EXPECT_GT(outcomes["run and compared"], 0);
 }
 
