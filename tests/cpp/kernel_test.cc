@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <utility>
 
@@ -229,6 +231,14 @@ TEST(Kernels, CoordinatesTurnExactOnLongAxes) {
                                     .direction = direction}));
     }
   }
+}
+
+TEST(Kernels, AnInfinityPassesThroughTheLeastWeight) {
+  // In float32, output 10 lies just off input 0, so input 2 has a weight near 1e-16.
+  const Problem problem{Interpolate{.size = {63}, .mode = Mode::cubic}, {1, 1, 3}};
+  const Trial trial{.given = {.source = {1, 1, std::numeric_limits<double>::infinity()}}};
+  EXPECT_TRUE(std::isinf(Example(problem, trial).expected().values[10]));
+  EXPECT_TRUE(check_every_plan(problem, trial));
 }
 
 class EveryFamily : public ::testing::TestWithParam<Family> {};

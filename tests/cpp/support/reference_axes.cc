@@ -80,7 +80,8 @@ struct Curve {
     if (radius == 1) return 1 - v;
     if (radius == 3) return sinc(v) * sinc(v / 3);
     if (v < 1) return (cubic_a + 2) * v * v * v - (cubic_a + 3) * v * v + 1;
-    return cubic_a * (v * v * v - 5 * v * v + 8 * v - 4);
+    // Multiplied out, this would cancel to 0 near the double root, and hide an infinity.
+    return cubic_a * (v - 1) * std::pow(2 - v, 2);
   }
 
   std::vector<Term> terms(double centre, int64_t length) const {
