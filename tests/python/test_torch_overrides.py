@@ -14,13 +14,9 @@ from torch_support import Net, assert_same, channels_last, sample, taken, traini
 from torch_support import fresh_report as fresh_report
 
 
-def outcome(function, *tensors):
-    """The results and gradients of a call, or its error."""
+def results_and_gradients(function, *tensors):
     leaves = [x.detach().requires_grad_(x.requires_grad) for x in tensors]
-    try:
-        results = function(*leaves)
-    except (RuntimeError, ValueError, IndexError) as error:
-        return type(error), str(error)
+    results = function(*leaves)
     results = list(results) if isinstance(results, tuple) else [results]
     y = results[0]
     if y.requires_grad:
@@ -28,6 +24,14 @@ def outcome(function, *tensors):
             upstream = arrange(sample(*y.shape, dtype=y.dtype))
             results += torch.autograd.grad(y, leaves, upstream, retain_graph=True)
     return results
+
+
+def outcome(function, *tensors):
+    """The results and gradients of a call, or the error of either pass."""
+    try:
+        return results_and_gradients(function, *tensors)
+    except (RuntimeError, ValueError, IndexError) as error:
+        return type(error), str(error)
 
 
 def assert_as_pytorch(function, *tensors):
@@ -80,7 +84,7 @@ def calls(draw, family):
         if flag():
             options["size"] = tuple(2**power for power in per_axis(1, 4))
         else:
-            options["scale_factor"] = tuple(draw(st.sampled_from([2.0, 2.3, 4.0])) for _ in size)
+            options["scale_factor"] = tuple(draw(st.sampled_from([2.0, 2.37, 4.0])) for _ in size)
         return partial(functional.interpolate, **options), operands
 
     options = {}
