@@ -269,6 +269,38 @@ HWY_INLINE Values permute(Values low, Values high, Vector<LaneIndex<hn::TFromV<V
 #endif
 }
 
+// Where neither is NaN.
+template <class Values>
+HWY_INLINE auto is_number(Values one, Values other) {
+#if HWY_TARGET == HWY_AVX3
+  using Mask = hn::Mask<hn::DFromV<Values>>;
+  if constexpr (sizeof(hn::TFromV<Values>) == 4) {
+    return Mask{_mm512_cmp_ps_mask(one.raw, other.raw, _CMP_ORD_Q)};
+  } else {
+    return Mask{_mm512_cmp_pd_mask(one.raw, other.raw, _CMP_ORD_Q)};
+  }
+#else
+  return hn::And(hn::Eq(one, one), hn::Eq(other, other));
+#endif
+}
+
+// In the lanes of `where`, `later` if it is larger than `earlier`, and `earlier` for a tie or any
+// NaN. In the rest, `otherwise`.
+template <class Mask, class Values>
+HWY_INLINE Values larger_where(Mask where, Values earlier, Values later, Values otherwise) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(hn::TFromV<Values>) == 4) {
+    return Values{_mm512_mask_max_ps(otherwise.raw, where.raw, later.raw, earlier.raw)};
+  } else {
+    return Values{_mm512_mask_max_pd(otherwise.raw, where.raw, later.raw, earlier.raw)};
+  }
+#elif HWY_ARCH_X86
+  return hn::IfThenElse(where, hn::Max(later, earlier), otherwise);
+#else
+  return hn::IfThenElse(where, hn::IfThenElse(hn::Gt(later, earlier), later, earlier), otherwise);
+#endif
+}
+
 // Transposes a square of lanes in place.
 template <class Values>
 HWY_INLINE void transpose(Values (&rows)[kLanes<hn::TFromV<Values>>]) {

@@ -10,7 +10,7 @@
 namespace tilefold::cpu {
 
 // Roughly what it costs to wake the other threads and wait for them.
-inline constexpr double kWakeThreadsNs = 2500;
+inline constexpr double kWakeThreadsNs = 1250;
 
 // How many cores are worth waking for work that takes one core this long.
 int64_t useful_cores(double cost_ns, int64_t cores);

@@ -10,6 +10,15 @@ TileSize result_extent(const Work& work) {
   return {work.batch * work.result_channels, depth, height, width, 1};
 }
 
+TileSize stretch_of(const TileSize& extent, int64_t elements) {
+  TileSize tile{1, 1, 1, 1, 1};
+  for (int axis = kChannels; axis >= kPlanes && elements > 0; --axis) {
+    tile[axis] = ceil_divide(extent[axis], ceil_divide(extent[axis], elements));
+    elements /= extent[axis];
+  }
+  return tile;
+}
+
 int64_t Tiling::count() const {
   int64_t tiles = 1;
   for (int axis = 0; axis < kTileAxes; ++axis) tiles *= pieces(axis);

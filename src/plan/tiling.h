@@ -24,6 +24,9 @@ constexpr int64_t product(const TileSize& size) {
 // The result's extents in that order.
 TileSize result_extent(const Work& work);
 
+// The tile of at most this many elements that is one stretch of memory, and cuts evenly.
+TileSize stretch_of(const TileSize& extent, int64_t elements);
+
 struct Tiling {
   TileSize extent{};
   TileSize size{};  // At least 1; it may exceed the extent, and the excess is padding.

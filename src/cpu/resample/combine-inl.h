@@ -1,7 +1,8 @@
 // The combine pass: each result is a few whole runs of the source, weighted and reduced.
 //
-// Four vectors go at a time, to share the work of walking the taps. They lie side by side in a
-// long run, and in four repeats of a short one.
+// Several vectors go at a time, to share the work of walking the taps. They lie side by side in a
+// long run. What is left of each run, or all of a short one, is done afterwards as a strip, whose
+// vectors may come from several repeats.
 #if defined(TILEFOLD_CPU_RESAMPLE_COMBINE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEFOLD_CPU_RESAMPLE_COMBINE_INL_H_
 #undef TILEFOLD_CPU_RESAMPLE_COMBINE_INL_H_
@@ -19,17 +20,10 @@ template <class Streams>
 class Combiner {
  public:
   static void run(const CombineCall& call) {
-    const Combiner combiner(call);
-    const Loop repeats = call.repeats;
-    int64_t repeat = 0;
-    if (call.length < kShortRun && call.length % (kSlots * kWidth) != 0) {
-      for (; repeat + kSlots <= repeats.count; repeat += kSlots) {
-        combiner.short_runs(repeat * repeats.source_stride, repeat * repeats.result_stride,
-                            repeats);
-      }
-    }
-    for (; repeat < repeats.count; ++repeat) {
-      combiner.long_runs(repeat * repeats.source_stride, repeat * repeats.result_stride);
+    if (call.outer_taps != nullptr) {
+      all_runs<true>(call);
+    } else {
+      all_runs<false>(call);
     }
   }
 
@@ -37,84 +31,120 @@ class Combiner {
   using Lane = typename Streams::Lane;
   using Sums = typename Streams::Sums;
   static constexpr int64_t kWidth = Streams::kWidth;
-  static constexpr int kSlots = 4;
-  static constexpr int64_t kShortRun = 2 * kSlots * kWidth;
+  static constexpr int kWide = Streams::kIndexed ? 4 : 8;
+
+  // Where each vector of a block lies.
+  template <int kCount>
+  struct Slots {
+    int64_t source[kCount];
+    int64_t result[kCount];
+  };
+
+  template <bool kFused>
+  static HWY_INLINE void all_runs(const CombineCall& call) {
+    int64_t x = call.length / (kWide * kWidth) * (kWide * kWidth);
+    if (x > 0) wide_blocks<kFused>(call, x);
+    for (; x < call.length; x += 4 * kWidth) {
+      const int64_t vectors = ceil_divide(call.length - x, kWidth);
+      const int side_by_side = vectors > 2 ? 4 : static_cast<int>(vectors);
+      const int64_t shared = call.repeats.count & -(4 / side_by_side);
+      if (shared > 0) strip<4, kFused>(call, x, side_by_side, {0, shared});
+      if (shared == call.repeats.count) continue;
+      if (side_by_side == 2) {
+        strip<2, kFused>(call, x, 2, {shared, call.repeats.count});
+      } else {
+        strip<1, kFused>(call, x, 1, {shared, call.repeats.count});
+      }
+    }
+  }
+
+  template <bool kFused>
+  static HWY_NOINLINE void wide_blocks(const CombineCall& call, int64_t length) {
+    const Combiner combiner(call);
+    const Loop repeats = call.repeats;
+    const Loop line = call.line;
+    Slots<kWide> slots;
+#pragma GCC unroll 8
+    for (int slot = 0; slot < kWide; ++slot)
+      slots.source[slot] = slots.result[slot] = slot * kWidth;
+    for (int64_t repeat = 0; repeat < repeats.count; ++repeat) {
+      const int64_t source = repeat * repeats.source_stride;
+      int64_t result = repeat * repeats.result_stride;
+      for (int64_t output = 0; output < line.count; ++output, result += line.result_stride) {
+        for (int64_t x = 0; x < length; x += kWide * kWidth) {
+          combiner.block<kWide, kFused>(output, source + x, result + x, slots, kWidth);
+        }
+      }
+    }
+  }
+
+  template <int kCount, bool kFused>
+  static HWY_NOINLINE void strip(const CombineCall& call, int64_t x, int side_by_side,
+                                 Range repeats) {
+    const Combiner combiner(call);
+    const Loop strides = call.repeats;
+    const Loop line = call.line;
+    const int64_t length = call.length;
+    const int shift = side_by_side / 2;  // Of 1, 2 or 4, the logarithm.
+    Slots<kCount> slots;
+#pragma GCC unroll 4
+    for (int slot = 0; slot < kCount; ++slot) {
+      // A run's last vector overlaps the one before, which is cheaper than a partial store.
+      const int64_t along = clamped(length - kWidth, 0, x + (slot & (side_by_side - 1)) * kWidth);
+      slots.source[slot] = along + (slot >> shift) * strides.source_stride;
+      slots.result[slot] = along + (slot >> shift) * strides.result_stride;
+    }
+    for (int64_t repeat = repeats.begin; repeat < repeats.end; repeat += kCount >> shift) {
+      const int64_t source = repeat * strides.source_stride;
+      int64_t result = repeat * strides.result_stride;
+      for (int64_t output = 0; output < line.count; ++output, result += line.result_stride) {
+        combiner.block<kCount, kFused>(output, source, result, slots, length);
+      }
+    }
+  }
 
   HWY_INLINE explicit Combiner(const CombineCall& call)
       : streams_(call.ends),
-        length_(call.length),
-        line_(call.line),
+        tap_stride_(call.line.source_stride),
         starts_(call.taps->starts.data()),
         taps_(call.taps->taps.data()),
         outer_(call.outer_taps),
-        outer_end_(call.outer_taps + call.outer_count) {}
+        outer_count_(call.outer_count) {}
 
-  HWY_INLINE void long_runs(int64_t source, int64_t result) const {
-    constexpr Loop kSideBySide{kSlots, kWidth, kWidth};
-    for (int64_t output = 0; output < line_.count; ++output, result += line_.result_stride) {
-      const Tap* first = taps_ + starts_[output];
-      const Tap* end = taps_ + starts_[output + 1];
-      int64_t x = 0;
-      for (; x + kSlots * kWidth <= length_; x += kSlots * kWidth) {
-        block<kSlots>(first, end, source + x, result + x, kSideBySide, kWidth);
-      }
-      for (; x < length_; x += kWidth) {
-        block<1>(first, end, source + stepped_back(x), result + stepped_back(x), kSideBySide,
-                 length_);
-      }
-    }
-  }
-
-  HWY_INLINE void short_runs(int64_t source, int64_t result, const Loop& slots) const {
-    for (int64_t output = 0; output < line_.count; ++output, result += line_.result_stride) {
-      const Tap* first = taps_ + starts_[output];
-      const Tap* end = taps_ + starts_[output + 1];
-      for (int64_t x = 0; x < length_; x += kWidth) {
-        block<kSlots>(first, end, source + stepped_back(x), result + stepped_back(x), slots,
-                      length_);
-      }
-    }
-  }
-
-  // A run's last vector overlaps the one before, which is cheaper than a partial store.
-  HWY_INLINE int64_t stepped_back(int64_t x) const {
-    return lesser(x, greater(length_ - kWidth, 0));
-  }
-
-  template <int kCount>
-  HWY_INLINE void block(const Tap* first, const Tap* end, int64_t source, int64_t result,
-                        const Loop& slots, int64_t valid_lanes) const {
+  template <int kCount, bool kFused>
+  HWY_INLINE void block(int64_t output, int64_t source, int64_t result, const Slots<kCount>& slots,
+                        int64_t valid_lanes) const {
     const Tag<WeightOf<Lane>> weights;
+    const Tap* const first = taps_ + starts_[output];
+    const Tap* const end = taps_ + starts_[output + 1];
     Sums sums[kCount];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int slot = 0; slot < kCount; ++slot) sums[slot] = Sums::start();
-    for (const OuterTap* outer = outer_; outer != outer_end_; ++outer) {
-      const auto outer_weight = hn::Set(weights, weight_of<Lane>(*outer));
+    for (int64_t outer = 0; outer < (kFused ? outer_count_ : 1); ++outer) {
+      const int64_t origin = kFused ? source + outer_[outer].offset : source;
+      const int64_t first_index = kFused ? outer_[outer].index : streams_.ends.index_origin;
+      const WeightOf<Lane> outer_weight = kFused ? weight_of<Lane>(outer_[outer]) : 1;
       for (const Tap* tap = first; tap != end; ++tap) {
-        const int64_t place = source + outer->offset + tap->position * line_.source_stride;
-        const auto weight = hn::Mul(outer_weight, hn::Set(weights, weight_of<Lane>(*tap)));
+        const int64_t place = origin + tap->position * tap_stride_;
+        const auto weight = hn::Set(weights, outer_weight * weight_of<Lane>(*tap));
         const auto index =
-            Streams::all_lanes(outer->index + tap->position * streams_.ends.index_stride);
-#pragma GCC unroll 4
+            Streams::all_lanes(first_index + tap->position * streams_.ends.index_stride);
+#pragma GCC unroll 8
         for (int slot = 0; slot < kCount; ++slot) {
-          const int64_t from = place + slot * slots.source_stride;
+          const int64_t from = place + slots.source[slot];
           sums[slot].add(load(streams_.source + from), weight, streams_.index_at(from, index));
         }
       }
     }
-#pragma GCC unroll 4
-    for (int slot = 0; slot < kCount; ++slot) {
-      streams_.write(sums[slot], result + slot * slots.result_stride, valid_lanes);
-    }
+    streams_.write_all(sums, [&](int slot) { return result + slots.result[slot]; }, valid_lanes);
   }
 
   Streams streams_;
-  int64_t length_;
-  Loop line_;
+  int64_t tap_stride_;
   const int32_t* starts_;
   const Tap* taps_;
   const OuterTap* outer_;
-  const OuterTap* outer_end_;
+  int64_t outer_count_;
 };
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE

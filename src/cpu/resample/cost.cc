@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/resample/piece_tables.h"
+#include "cpu/resample/prices.h"
+#include "cpu/threads.h"
 #include "plan/policy.h"
 
 namespace tilefold::cpu {
@@ -31,36 +34,62 @@ double segments(const TileSize& box, const TileSize& extent) {
   return elements(box, kPlanes, axis - 1);
 }
 
-// Cycles for one pass over one tile, from what it reads to what it writes.
+// Without SSE4.1, `std::ceil` is a call.
+double pieces(double extent, double size) {
+  const auto floor = real(whole(extent / size));
+  return floor * size < extent ? floor + 1 : floor;
+}
+
+// Nanoseconds for one pass over one tile, from what it reads to what it writes.
 class PassPricer {
  public:
   PassPricer(const Frame& frame, const Pass& pass, const TileSize& before, const TileSize& after,
              int64_t lanes)
       : frame_(frame), pass_(pass), before_(before), after_(after), lanes_(real(lanes)) {}
 
-  double cycles() const {
+  double ns() const {
     if (pass_.kind == Pass::Kind::combine) return combine();
     if (pass_.kind == Pass::Kind::permute) return permute();
     if (pass_.kind == Pass::Kind::dot) return dot();
     if (pass_.kind == Pass::Kind::fill) return fill();
-    const TileSize& planar = pass_.kind == Pass::Kind::transpose_in ? before_ : after_;
-    return vectors(real(planar[kPlanes])) * vectors(elements(planar, kDepth)) * (5.5 * lanes_ + 10);
+    const bool inward = pass_.kind == Pass::Kind::transpose_in;
+    const TileSize& planar = inward ? before_ : after_;
+    const bool cut =
+        planar[kWidth] < (inward ? frame_.source_extent() : frame_.result_extent())[kWidth];
+    const double run = elements(planar, cut ? kWidth : kDepth);
+    return vectors(real(planar[kPlanes])) * vectors(run) * elements(planar, kDepth) / run * lanes_ *
+           (inward ? price::kTransposeIn : price::kTransposeOut);
   }
 
-  // The permutes of one row, which are also the size of its program.
-  double terms_per_vector() const {
-    const double results = elements(after_, pass_.outer);
-    const double ratio = elements(before_, pass_.outer) / results;
-    double windows = std::max(1.0, std::min(ratio, 2 * lanes_) / 2 + (ratio > 1.9 ? 0.1 : 0));
+  // The windows that one tap of a vector of results lies in.
+  double windows_per_tap() const {
+    const double window = 2 * lanes_;
+    const double row = elements(after_, kWidth);
+    const double source_row = elements(before_, kWidth);
+    const double across = source_row / row;
+    const double in_a_row = pieces((std::min(row, lanes_) - 1) * across + 1, window);
+    const double outer =
+        elements(before_, pass_.outer, kHeight) / elements(after_, pass_.outer, kHeight);
     // Where a vector of results passes from one row to the next, its sources jump.
-    if (pass_.outer < kWidth && elements(before_, kWidth) > lanes_) {
-      windows = std::max(windows, 1 + std::min(lanes_ / elements(after_, kWidth), 2.0));
+    const double crossings = pass_.outer < kWidth || row < lanes_ ? (lanes_ - 1) / row : 0;
+    const double by_rows = in_a_row + crossings * (row < lanes_ ? in_a_row : 1);
+    const double span = (lanes_ - 1) * across + crossings * (std::max(outer, 1.0) - 1) * source_row;
+    const double by_span = crossings > 0 ? std::max(span / window + 0.5, 1.0) : in_a_row;
+    return std::min({by_rows, by_span, lanes_});
+  }
+
+  // The permutes of one vector of results, which are also the size of its program.
+  double terms_per_vector() const {
+    double most = 1;
+    for (int axis = pass_.outer; axis <= kWidth; ++axis) {
+      most *=
+          std::min(real(frame_.axis(axis).max_taps()), pieces(frame_.axis(axis).mean_taps(), 1));
     }
-    return taps() * std::min(windows, lanes_);
+    return (most + taps()) / 2 * windows_per_tap();
   }
 
  private:
-  double vectors(double length) const { return std::ceil(length / lanes_); }
+  double vectors(double length) const { return pieces(length, lanes_); }
 
   double taps() const {
     if (pass_.stage > 0) return real(before_[pass_.inner]) / real(after_[pass_.inner]);
@@ -72,44 +101,72 @@ class PassPricer {
 
   // A maximum takes more operations a tap than a sum, and more again with indices.
   double operation() const {
-    if (frame_.reducer == Reducer::indexed_maximum) return 2.5;
-    return frame_.reducer == Reducer::maximum ? 0.7 : 0;
+    if (frame_.reducer == Reducer::indexed_maximum) return price::kIndexedTap;
+    return frame_.reducer == Reducer::maximum ? price::kMaximumTap : 0;
   }
 
   double combine() const {
-    const double run = vectors(elements(after_, pass_.inner + 1));
+    const double length = elements(after_, pass_.inner + 1);
+    const double run = vectors(length);
     const double lines = elements(after_, kPlanes, pass_.inner);
-    const double repeats = elements(after_, kPlanes, pass_.outer - 1);
-    const double alone = repeats >= 4 && run < 8 ? 0 : std::fmod(run, 4);
-    const double together = (1.3 + operation()) * taps() + 2.5;
     const double calls = elements(after_, pass_.outer, pass_.inner - 1);
-    return lines * ((run - alone) * together + alone * (together + 1.2 * taps() + 4)) + calls * 50;
+    if (frame_.reducer == Reducer::copy) {
+      const double moves =
+          vectors(length * real(frame_.source_bytes()) / real(frame_.lane_bytes()));
+      return lines * (price::kCopyRun + moves * price::kCopyVector) + calls * price::kCombineCall;
+    }
+    const double wide = real(whole(length / (8 * lanes_)));
+    const double rest = run - 8 * wide;
+    const bool shares = elements(after_, kPlanes, pass_.outer - 1) >= 4;
+    const double strips = rest <= 2 && shares ? rest / 4 : pieces(rest, 4);
+    const double blocks = wide + strips;
+    const double slots = run + (rest == 3 || rest == 7 ? 1 : 0);
+    const bool aligned = run * lanes_ == length;
+    const double outer_taps =
+        pass_.outer < pass_.inner ? taps() / frame_.axis(pass_.inner).mean_taps() : 0;
+    const double per_tap =
+        price::kCombineTapVector + (aligned ? 0 : price::kUnalignedTap) + operation();
+    return lines * (blocks * (price::kCombineBlock + outer_taps * price::kOuterTap +
+                              taps() * price::kCombineTap) +
+                    slots * (price::kCombineVector + taps() * per_tap)) +
+           calls * price::kCombineCall;
   }
 
   double permute() const {
     const auto length = whole(elements(after_, pass_.outer));
     const bool is_whole = after_[kWidth] == frame_.axis(kWidth).result_size();
     const double group = real(rows_per_group(frame_, length, is_whole, whole(lanes_)));
-    const double groups = std::ceil(elements(after_, kPlanes, pass_.outer - 1) / group);
-    const double alone = std::fmod(groups, 4);
-    const double each = (1.8 + operation()) * terms_per_vector() + 2.5;
-    return (groups + alone) * vectors(real(length) * group) * each;
+    const double groups = elements(after_, kPlanes, pass_.outer - 1) / group;
+    const double blocks = groups < 4 ? pieces(groups, 1) : pieces(groups, 8);
+    const double rows = groups < 4 ? groups : 4 * pieces(groups - 1, 4);
+    const double terms = terms_per_vector();
+    const double loads = windows_per_tap() * taps() / frame_.axis(kWidth).mean_taps();
+    return vectors(real(length) * group) *
+           (blocks * (price::kPermuteBlock + terms * price::kPermuteTerm) +
+            rows * (price::kPermuteVector + loads * price::kPermuteWindow +
+                    terms * (price::kPermuteTermVector +
+                             (frame_.reducer == Reducer::indexed_maximum ? operation() : 0))));
   }
 
   double dot() const {
-    const double per_vector = frame_.reducer == Reducer::indexed_maximum ? 3 : 1.3;
-    const double per_window = frame_.reducer == Reducer::indexed_maximum ? 40 : 12;
-    return elements(after_) * (vectors(taps()) * per_vector + per_window);
+    const bool indexed = frame_.reducer == Reducer::indexed_maximum;
+    const Axis& axis = frame_.axis(kWidth);
+    const double per_window = indexed                   ? price::kIndexedWindow
+                              : axis.result_size() == 1 ? price::kOnlyWindow
+                                                        : price::kDotWindow;
+    const double per_vector =
+        price::kDotVector + (axis.has_uniform_runs() ? 0 : price::kDotWeights) + operation();
+    return elements(after_) * (vectors(taps() * real(axis.step())) * per_vector + per_window);
   }
 
   double fill() const {
     const Axis& axis = frame_.axis(kWidth);
     const double results = elements(after_);
     const double breaks = axis.sources_per_result() * (axis.max_taps() > 1 ? 2 : 1);
-    const bool has_runs = axis.mean_taps() < 1.5 || axis.has_uniform_runs();
-    const double runs = std::max(results * (has_runs ? std::min(breaks, 1.0) : 1),
+    const double runs = std::max(results * (axis.is_filter() ? 1 : std::min(breaks, 1.0)),
                                  elements(after_, kPlanes, kHeight));
-    return runs * (2 * taps() + 7) + results / lanes_ * 2;
+    return runs * (price::kFillRun + taps() * price::kFillTap) +
+           results / lanes_ * price::kFillVector;
   }
 
   const Frame& frame_;
@@ -119,15 +176,37 @@ class PassPricer {
   double lanes_;
 };
 
+// The tables that the plan cannot keep are built again in every call.
+double rebuilding_ns(const Frame& frame, const Schedule& schedule, const TileSize& tile) {
+  const Axis& width = frame.axis(kWidth);
+  const int64_t size = tile[kWidth];
+  const Pass& pass = *schedule.pass_over(kWidth);
+  const bool permutes = pass.kind == Pass::Kind::permute;
+  const bool one_weight = pass.kind == Pass::Kind::dot && width.has_uniform_runs();
+  const double taps = real(width.result_size()) * (one_weight ? 1 : width.mean_taps()) *
+                      (permutes ? real(frame.channels) : 1);
+  const double kept = real(kMaxPlanTableBytes) / (permutes                       ? 9
+                                                  : pass.kind == Pass::Kind::dot ? 5
+                                                                                 : 18);
+  if (taps <= kept || size * 3 > width.result_size() ||
+      width.repeats({size, 2 * size}, {2 * size, 3 * size}))
+    return 0;
+  return (taps - kept) * (permutes ? price::kCompileTap : price::kListTap);
+}
+
 }  // namespace
 
 Machine::Machine(const Platform& platform)
     : target(target_of(platform)),
       cores(integer_figure(platform, "cores")),
       l1_bytes(integer_figure(platform, "l1_bytes")),
-      l2_bytes(integer_figure(platform, "l2_bytes")) {
+      l2_bytes(integer_figure(platform, "l2_bytes")),
+      l3_bytes(integer_figure(platform, "l3_bytes")) {
   if (l1_bytes == 0) l1_bytes = int64_t{32} << 10;
   if (l2_bytes == 0) l2_bytes = int64_t{512} << 10;
+  // Large servers report the sum of their slices, which is more than any one core can use.
+  constexpr int64_t kUsableL3Bytes = int64_t{32} << 20;
+  if (l3_bytes == 0 || l3_bytes > kUsableL3Bytes) l3_bytes = kUsableL3Bytes;
 }
 
 Footprint footprint_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
@@ -166,9 +245,8 @@ Cost cost_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
              const Machine& machine) {
   const Footprint footprint = footprint_of(frame, schedule, tile, lanes);
   const TileSize sources = sources_for(frame, tile);
-  // Cycles for a vector that is written to scratch and read back.
-  const double spill = footprint.scratch_bytes > machine.l2_bytes / 2 ? 12
-                       : footprint.scratch_bytes > machine.l1_bytes   ? 3
+  const double spill = footprint.scratch_bytes > machine.l2_bytes / 2 ? price::kBeyondSecondLevel
+                       : footprint.scratch_bytes > machine.l1_bytes   ? price::kBeyondFirstLevel
                                                                       : 0;
   double compute = 0;
   double cache = 0;
@@ -176,31 +254,42 @@ Cost cost_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
   for (const Pass& pass : schedule) {
     const TileSize after = extent_after(pass, frame, before, tile, lanes);
     const PassPricer pricer(frame, pass, before, after, lanes);
-    compute += pricer.cycles();
+    compute += pricer.ns();
     if (&pass + 1 != schedule.end()) cache += spill * elements(after) / real(lanes);
     if (pass.kind == Pass::Kind::permute && pass.outer < kWidth) {
       const double terms = pricer.terms_per_vector() / real(lanes);
       const bool program_spills =
           terms * elements(after, pass.outer) * 128 > real(machine.l1_bytes);
-      if (program_spills) cache += terms * elements(after);
+      if (program_spills) cache += terms * elements(after) * price::kSpilledTerm;
     }
     before = after;
   }
 
   const double tiles = elements(frame.result_extent()) / elements(tile);
   const double read = tiles * real(footprint.source_bytes);
+  const double written = tiles * real(footprint.result_bytes);
   const double fresh = std::min(read, elements(frame.source_extent()) * real(frame.source_bytes()));
-  constexpr double kHaloBytesPerCycle = 32;
-  constexpr double kSegmentCycles = 40;  // Until the prefetcher has found the next stretch.
-  const double memory =
-      (fresh + tiles * real(footprint.result_bytes)) / kMemoryBytesPerCycle +
-      (read - fresh) / kHaloBytesPerCycle +
-      tiles * kSegmentCycles *
-          (segments(sources, frame.source_extent()) + segments(tile, frame.result_extent()));
-  return {.memory_ns = memory * kNsPerCycle,
-          .compute_ns = tiles * compute * kNsPerCycle,
-          .cache_ns = tiles * cache * kNsPerCycle,
-          .overhead_ns = tiles * (300 + 150 * schedule.size()) * kNsPerCycle};
+  double memory = (read - fresh) * price::kHaloByte;
+  if (fresh + written > real(machine.l2_bytes)) {
+    memory += (fresh + written) * kMemoryNsPerByte + tiles * price::kSegment *
+                                                         (segments(sources, frame.source_extent()) +
+                                                          segments(tile, frame.result_extent()));
+  }
+  return {.memory_ns = memory,
+          .compute_ns = tiles * compute,
+          .cache_ns = tiles * cache + rebuilding_ns(frame, schedule, tile),
+          .overhead_ns = (tiles + 1) * (price::kTile + price::kPass * schedule.size())};
+}
+
+void describe_cost(const Cost& cost, int64_t scratch_bytes, int64_t cores, const Machine& machine,
+                   std::vector<Fact>& facts) {
+  facts.push_back({"scratch_bytes", scratch_bytes});
+  facts.push_back({"scratch_use", real(scratch_bytes) / real(machine.l2_bytes)});
+  facts.push_back({"memory_ns", cost.memory_ns});
+  facts.push_back({"compute_ns", cost.compute_ns});
+  facts.push_back({"cache_ns", cost.cache_ns});
+  facts.push_back({"overhead_ns", cost.overhead_ns});
+  facts.push_back({"wake_threads_ns", cores > 1 ? kWakeThreadsNs : 0.0});
 }
 
 }  // namespace tilefold::cpu

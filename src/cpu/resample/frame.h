@@ -34,6 +34,7 @@ class Axis {
   double mean_taps() const { return mean_taps_; }
   double sources_per_result() const { return ratio_; }
   bool is_identity() const { return identity_; }
+  bool is_filter() const { return map_.rule.kind == AxisRule::Kind::filter; }
   bool has_uniform_runs() const { return map_.has_uniform_runs(); }
   // About the most sources that this many results read.
   int64_t span(int64_t results) const;

@@ -26,6 +26,36 @@ std::optional<TileSize> adopt(TileSize tile, const TileSize& extent, const TileS
   return tile;
 }
 
+// Whether whole cache lines of the source go unread.
+bool skips_lines(const Frame& frame) {
+  auto step_bytes = static_cast<double>(frame.channels * frame.source_bytes());
+  for (int index = kWidth; index >= kDepth; --index) {
+    const Axis& axis = frame.axis(index);
+    const double skipped = axis.sources_per_result() - axis.mean_taps();
+    if (skipped > 0.25 * axis.mean_taps() && skipped * step_bytes >= 64) return true;
+    step_bytes *= static_cast<double>(axis.source_size());
+  }
+  return false;
+}
+
+// Prefetching pays beyond the last cache, and costs time within it. Permutes read several rows at
+// once, which the hardware follows worst, so they start sooner. Two tiles must fit the core's
+// cache.
+void choose_prefetches(const Machine& machine, int64_t cores, Recipe& recipe) {
+  const Frame& frame = recipe.frame;
+  const int64_t source = product(frame.source_extent()) * frame.source_bytes();
+  const int64_t result = product(frame.result_extent()) * frame.result_bytes();
+  const int64_t cache = greater(machine.l3_bytes / 4 * 3, cores * machine.l2_bytes);
+  const bool has_scratch = recipe.schedule.size() > 1;
+  const bool permutes_first = has_scratch && recipe.schedule[0].kind == Pass::Kind::permute;
+  if (source + result < (permutes_first ? cache / 2 : cache)) return;
+  const Footprint tile = footprint_of(frame, recipe.schedule, recipe.tiling.size, recipe.lanes);
+  recipe.prefetches_source =
+      source >= result / 8 && tile.source_bytes <= machine.l2_bytes / 4 && !skips_lines(frame);
+  recipe.prefetches_result = has_scratch && source + result >= cache && result >= source / 8 &&
+                             tile.result_bytes <= machine.l2_bytes / 4;
+}
+
 }  // namespace
 
 Setting::Setting(const Request& request, const std::optional<TileSize>& given_tile)
@@ -61,7 +91,9 @@ std::optional<Offer> best_offer(const Setting& setting, const Frame& frame,
     best_tile = TileSearch(frame, *best, least_for(*best, least), setting.lanes, setting.machine)
                     .shared_among(cores, best_tile);
   }
-  return Offer{{{frame, *best, {extent, best_tile}, setting.lanes}, cores}, best_cost};
+  Recipe recipe{frame, *best, {extent, best_tile}, setting.lanes};
+  choose_prefetches(setting.machine, cores, recipe);
+  return Offer{{recipe, cores}, best_cost};
 }
 
 std::vector<Fact> facts_of(const Offer& offer, const Machine& machine) {
@@ -72,15 +104,8 @@ std::vector<Fact> facts_of(const Offer& offer, const Machine& machine) {
   facts.reserve(20);
   facts.push_back({"passes", recipe.schedule.to_string()});
   describe(recipe.tiling, offer.round.cores, facts);
-  facts.push_back({"scratch_bytes", scratch});
-  facts.push_back(
-      {"scratch_use", static_cast<double>(scratch) / static_cast<double>(machine.l2_bytes)});
+  describe_cost(offer.cost, scratch, offer.round.cores, machine, facts);
   facts.push_back({"index_bits", int64_t{64}});
-  facts.push_back({"memory_ns", offer.cost.memory_ns});
-  facts.push_back({"compute_ns", offer.cost.compute_ns});
-  facts.push_back({"cache_ns", offer.cost.cache_ns});
-  facts.push_back({"overhead_ns", offer.cost.overhead_ns});
-  facts.push_back({"wake_threads_ns", offer.round.cores > 1 ? kWakeThreadsNs : 0.0});
   return facts;
 }
 

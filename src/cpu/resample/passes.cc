@@ -59,13 +59,14 @@ class FreeLoops {
 class PassRunner {
  public:
   PassRunner(const Pass& pass, const Frame& frame, const Primitives& primitives,
-             const Pieces& pieces, const Operand& source, const Operand& result)
+             const Pieces& pieces, const Operand& source, const Operand& result, Prefetcher* ahead)
       : pass_(pass),
         frame_(frame),
         primitives_(primitives),
         pieces_(pieces),
         source_(source),
-        result_(result) {}
+        result_(result),
+        ahead_(ahead) {}
 
   void combine() const {
     FreeLoops loops(source_.view, result_.view);
@@ -151,7 +152,8 @@ class PassRunner {
             .result_indices = result_.indices + result * result_.index_bytes,
             .final_indices = result_.index_bytes == sizeof(int64_t),
             .index_origin = index_origin(pass_.inner),
-            .index_stride = index_stride(pass_.inner)};
+            .index_stride = index_stride(pass_.inner),
+            .ahead = ahead_};
   }
 
   // Walks the results of the axes before the line, multiplying out their taps.
@@ -160,7 +162,7 @@ class PassRunner {
                     int64_t result) const {
     if (axis == pass_.inner) {
       call.ends = ends_at(source, result);
-      call.outer_taps = outer.data();
+      call.outer_taps = pass_.outer < axis ? outer.data() : nullptr;
       call.outer_count = std::ssize(outer);
       primitives_.combine(call);
       return;
@@ -190,14 +192,16 @@ class PassRunner {
   const Pieces& pieces_;
   const Operand& source_;
   const Operand& result_;
+  Prefetcher* ahead_;
 };
 
 }  // namespace
 
 void run_pass(const Pass& pass, const Frame& frame, const Primitives& primitives,
-              const Pieces& pieces, const Operand& source, const Operand& result) {
+              const Pieces& pieces, const Operand& source, const Operand& result,
+              Prefetcher* ahead) {
   if (product(result.view.extent) == 0) return;  // A tile between windows has no sources.
-  const PassRunner runner(pass, frame, primitives, pieces, source, result);
+  const PassRunner runner(pass, frame, primitives, pieces, source, result, ahead);
   switch (pass.kind) {
     case Pass::Kind::combine:
       return runner.combine();

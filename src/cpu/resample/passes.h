@@ -26,6 +26,7 @@ struct Piece {
 using Pieces = std::array<Piece, kTileAxes>;
 
 void run_pass(const Pass& pass, const Frame& frame, const Primitives& primitives,
-              const Pieces& pieces, const Operand& source, const Operand& result);
+              const Pieces& pieces, const Operand& source, const Operand& result,
+              Prefetcher* ahead);
 
 }  // namespace tilefold::cpu

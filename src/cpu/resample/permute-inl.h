@@ -1,4 +1,4 @@
-// The permute pass: runs a `PermuteProgram` along rows, four at a time to share its loads.
+// The permute pass: runs a `PermuteProgram` along rows, several at a time to share its loads.
 #if defined(TILEFOLD_CPU_RESAMPLE_PERMUTE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEFOLD_CPU_RESAMPLE_PERMUTE_INL_H_
 #undef TILEFOLD_CPU_RESAMPLE_PERMUTE_INL_H_
@@ -28,7 +28,7 @@ class Permuter {
   using Index = typename Streams::Index;
   using Sums = typename Streams::Sums;
   static constexpr int64_t kWidth = Streams::kWidth;
-  static constexpr int kSlots = 4;
+  static constexpr int kWide = HWY_TARGET == HWY_AVX2 || Streams::kIndexed ? 4 : 8;
 
   HWY_INLINE explicit Permuter(const RowCall& call)
       : streams_(call.ends),
@@ -38,35 +38,58 @@ class Permuter {
         terms_(call.table->program.terms.data()),
         patterns_(call.table->program.patterns.data()) {}
 
+  // A last block overlaps the one before, where that is cheaper than smaller blocks.
   template <bool kTwoVectors>
-  static HWY_NOINLINE void all_rows(const RowCall& call) {
-    const Permuter permuter(call);
+  static HWY_INLINE void all_rows(const RowCall& call) {
     const int64_t count = call.rows.count;
-    int64_t row = 0;
-    for (; row + kSlots <= count; row += kSlots) permuter.rows<kSlots, kTwoVectors>(row);
-    for (; row < count; ++row) permuter.rows<1, kTwoVectors>(row);
+    int64_t done = 0;
+    if (kWide > 4 && count >= kWide) {
+      done = count % kWide > 4 ? count : count - count % kWide;
+      blocks<kWide, kTwoVectors>(call, {0, done});
+    }
+    if (count >= 4 && count - done > 1) {
+      const int64_t end = count % 4 > 1 ? count : count - count % 4;
+      blocks<4, kTwoVectors>(call, {done, end});
+      done = end;
+    }
+    if (done < count) blocks<1, kTwoVectors>(call, {done, count});
   }
 
   template <int kCount, bool kTwoVectors>
-  HWY_INLINE void rows(int64_t first_row) const {
+  static HWY_NOINLINE void blocks(const RowCall& call, Range rows) {
+    const Permuter permuter(call);
+    for (int64_t next = rows.begin; next < rows.end; next += kCount) {
+      const int64_t row = lesser(next, rows.end - kCount);
+      if (!permuter.block<kCount, kTwoVectors>(row))
+        blocks<1, kTwoVectors>(call, {row, row + kCount});
+    }
+  }
+
+  // A maximum over several rows looks for NaN in each window instead of each tap. If it finds one
+  // it returns false, and the rows are done again one at a time.
+  template <int kCount, bool kTwoVectors>
+  HWY_INLINE bool block(int64_t first_row) const {
+    constexpr bool kHasty = Streams::kReducer == Reducer::maximum && kCount > 1;
     const Tag<WeightOf<Lane>> weight_tag;
     const auto* source = streams_.source + first_row * rows_.source_stride;
     const int64_t result = first_row * rows_.result_stride;
     const PermuteProgram::Term* term = terms_;
     const int32_t* start = starts_;
+    auto numbers = hn::FirstN(Tag<Lane>(), kWidth);
     for (int64_t x = 0; x < length_; x += kWidth) {
       Sums sums[kCount];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int slot = 0; slot < kCount; ++slot) sums[slot] = Sums::start();
       for (const PermuteProgram::Term* end = terms_ + *++start; term != end;) {
         const int64_t offset = term->offset;
+        const auto* window = source + offset;
         Vector<Lane> low[kCount];
         Vector<Lane> high[kCount];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int slot = 0; slot < kCount; ++slot) {
-          const auto* window = source + slot * rows_.source_stride + offset;
-          low[slot] = load(window);
-          high[slot] = kTwoVectors ? load(window + kWidth) : low[slot];
+          low[slot] = load(window + slot * rows_.source_stride);
+          high[slot] = kTwoVectors ? load(window + slot * rows_.source_stride + kWidth) : low[slot];
+          if constexpr (kHasty) numbers = hn::And(numbers, is_number(low[slot], high[slot]));
         }
         do {
           const LaneBlock* pattern = patterns_ + term->pattern;
@@ -76,19 +99,22 @@ class Permuter {
           const auto has_tap = hn::RebindMask(Tag<Lane>(), hn::Ne(weight, hn::Zero(weight_tag)));
           const auto index =
               hn::Add(lanes, Streams::all_lanes(streams_.ends.index_origin + offset));
-#pragma GCC unroll 4
+#pragma GCC unroll 8
           for (int slot = 0; slot < kCount; ++slot) {
             const auto taps =
                 kTwoVectors ? permute(low[slot], high[slot], lanes) : permute(low[slot], lanes);
-            sums[slot].add_where(has_tap, taps, weight, index);
+            if constexpr (kHasty) {
+              sums[slot].value = larger_where(has_tap, sums[slot].value, taps, sums[slot].value);
+            } else {
+              sums[slot].add_where(has_tap, taps, weight, index);
+            }
           }
         } while (++term != end && term->offset == offset);
       }
-#pragma GCC unroll 4
-      for (int slot = 0; slot < kCount; ++slot) {
-        streams_.write(sums[slot], result + slot * rows_.result_stride + x, length_ - x);
-      }
+      streams_.write_all(
+          sums, [&](int slot) { return result + slot * rows_.result_stride + x; }, length_ - x);
     }
+    return !kHasty || hn::AllTrue(Tag<Lane>(), numbers);
   }
 
   Streams streams_;

@@ -20,6 +20,8 @@ struct Recipe {
   Schedule schedule;
   Tiling tiling;
   int64_t lanes = 0;
+  bool prefetches_source = false;
+  bool prefetches_result = false;
 };
 
 class PlanTables {

@@ -18,6 +18,19 @@ struct Tensors {
   const Stager* indices;
 };
 
+// What is new in a box that has moved on from `known`, along one axis.
+Tile beyond(const Tile& known, Tile box) {
+  int moved = 0;
+  for (int axis = 0; axis < kTileAxes; ++axis) moved += box[axis] != known[axis] ? 1 : 0;
+  for (int axis = 0; axis < kTileAxes && moved <= 1; ++axis) {
+    const bool moves = moved == 0 || box[axis] != known[axis];
+    if (moves && box[axis].begin >= known[axis].begin) {
+      box[axis].begin = clamped(known[axis].end, box[axis].begin, box[axis].end);
+    }
+  }
+  return box;
+}
+
 // One thread's walk over tiles.
 class TileRunner {
  public:
@@ -27,6 +40,7 @@ class TileRunner {
         frame_(recipe.frame),
         primitives_(primitives),
         tensors_(tensors),
+        tables_(tables),
         finder_(recipe, tables) {
     // A table that is built on the way should serve all planes before it is dropped.
     if (!tables.has_all()) fastest_first_ = {kChannels, kPlanes, kDepth, kHeight, kWidth};
@@ -43,11 +57,13 @@ class TileRunner {
       if (is_cut) rest /= counts[axis];
     }
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      run_tile(indices);
+      TileSize next = indices;
       for (const int axis : fastest_first_) {
-        if (++indices[axis] < counts[axis]) break;
-        indices[axis] = 0;
+        if (++next[axis] < counts[axis]) break;
+        next[axis] = 0;
       }
+      run_tile(indices, next);
+      indices = next;
     }
   }
 
@@ -67,7 +83,28 @@ class TileRunner {
     return first.kind == Pass::Kind::combine && run >= recipe_.lanes ? 0 : recipe_.lanes;
   }
 
-  void run_tile(const TileSize& indices) {
+  // Aims at what the next tile adds to the sources of this one, and at its results.
+  void prefetch(const TileSize& indices, const Tile& known_sources) {
+    Tile results;
+    Tile sources;
+    for (int axis = 0; axis < kTileAxes; ++axis) {
+      results[axis] = recipe_.tiling.piece(axis, indices[axis]);
+      const Piece* piece = tables_.find(axis, indices[axis]);
+      sources[axis] = piece != nullptr ? piece->sources : results[axis];
+    }
+    if (recipe_.prefetches_result) {
+      ahead_.add(tensors_.result.in_place(results, 0), frame_.result_bytes());
+      if (tensors_.indices != nullptr) {
+        ahead_.add(tensors_.indices->in_place(results, 0), sizeof(int64_t));
+      }
+    }
+    if (recipe_.prefetches_source && tables_.has_all()) {
+      ahead_.add(tensors_.source.in_place(beyond(known_sources, sources), 0),
+                 frame_.source_bytes());
+    }
+  }
+
+  void run_tile(const TileSize& indices, const TileSize& next_indices) {
     Tile results;
     Tile sources;
     for (int axis = 0; axis < kTileAxes; ++axis) {
@@ -93,14 +130,23 @@ class TileRunner {
     const int last = schedule.size() - 1;
     std::array<int64_t, 2> between{};  // Passes write to these two buffers in turn.
     TileSize extent = source.view.extent;
+    int64_t written = product(tile);
     for (int index = 0; index < last; ++index) {
       extent = extent_after(schedule[index], frame_, extent, tile, recipe_.lanes);
+      written += product(extent);
       const int64_t missing_rows = schedule[index + 1].kind == Pass::Kind::permute
                                        ? pieces_[kWidth].table->program.rows_per_group - 1
                                        : 0;
       const int64_t elements = product(extent) + missing_rows * extent[kWidth] * extent[kChannels];
       between[index % 2] =
           greater(between[index % 2], greater(elements, 1) * frame_.carried_bytes());
+    }
+    Prefetcher* ahead = nullptr;
+    if (recipe_.prefetches_source || recipe_.prefetches_result) {
+      ahead = &ahead_;
+      ahead_.clear();
+      prefetch(next_indices, sources);
+      ahead_.start(written);
     }
     ScratchParts parts;
     const std::array values_at{parts.reserve(between[0]), parts.reserve(between[1])};
@@ -128,10 +174,10 @@ class TileRunner {
                          frame_.carried_bytes(),
                          indexed ? scratch + indices_at[index % 2] : nullptr,
                          indexed ? frame_.lane_bytes() : 0};
-      run_pass(schedule[index], frame_, primitives_of(index), pieces_, source, next);
+      run_pass(schedule[index], frame_, primitives_of(index), pieces_, source, next, ahead);
       source = next;
     }
-    run_pass(schedule[last], frame_, primitives_of(last), pieces_, source, result);
+    run_pass(schedule[last], frame_, primitives_of(last), pieces_, source, result, ahead);
     if (stages_result) {
       tensors_.result.copy_out(results, result.view.data);
       if (indexed) tensors_.indices->copy_out(results, result.indices);
@@ -148,7 +194,9 @@ class TileRunner {
   const Frame& frame_;
   const PrimitiveTable& primitives_;
   const Tensors& tensors_;
+  const PlanTables& tables_;
   PieceFinder finder_;
+  Prefetcher ahead_;
   Pieces pieces_;
   std::array<int, kTileAxes> fastest_first_{kChannels, kWidth, kHeight, kDepth, kPlanes};
 };

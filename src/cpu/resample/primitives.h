@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/prefetcher.h"
 #include "cpu/resample/tables.h"
 #include "cpu/target.h"
 
@@ -29,6 +30,11 @@ struct Ends {
   // A tap at `position` adds `index_origin + position * index_stride` to its source's index.
   int64_t index_origin = 0;
   int64_t index_stride = 0;
+  Prefetcher* ahead = nullptr;
+
+  [[gnu::always_inline]] void report(int64_t elements_written) const {
+    if (ahead != nullptr) ahead->advance(elements_written);
+  }
 };
 
 // A tap of the outer axes of a pass over several.
@@ -45,7 +51,7 @@ struct CombineCall {
   Loop line;       // Over the results of `taps`; the source stride is that of a tap's position.
   Loop repeats;
   const TapList* taps;
-  const OuterTap* outer_taps;
+  const OuterTap* outer_taps;  // Null in a pass over one axis.
   int64_t outer_count;
 };
 

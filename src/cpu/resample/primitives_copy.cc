@@ -29,7 +29,8 @@ void copy_runs(const CombineCall& given) {
   const int64_t bytes = call.length * kElementBytes;
   const int32_t* const starts = call.taps->starts.data();
   const Tap* const taps = call.taps->taps.data();
-  const int64_t outer_offset = call.outer_count > 0 ? call.outer_taps->offset : 0;
+  const int64_t outer_offset =
+      call.outer_taps != nullptr && call.outer_count > 0 ? call.outer_taps->offset : 0;
   for (int64_t repeat = 0; repeat < call.repeats.count; ++repeat) {
     const std::byte* source =
         call.ends.source + (outer_offset + repeat * call.repeats.source_stride) * kElementBytes;
@@ -41,6 +42,7 @@ void copy_runs(const CombineCall& given) {
       } else {
         std::memset(result, 0, bytes);
       }
+      call.ends.report(call.length);
       result += call.line.result_stride * kElementBytes;
     }
   }

@@ -31,12 +31,7 @@ HWY_INLINE WeightOf<Lane> weight_of(const AnyTap& tap) {
 // The later of two values if it is larger or NaN, else the earlier.
 template <class Values>
 HWY_INLINE Values larger(Values earlier, Values later) {
-#if HWY_ARCH_X86
-  // The instruction returns its second operand for a tie or any NaN.
-  return hn::IfThenElse(hn::IsNaN(later), later, hn::Max(later, earlier));
-#else
-  return hn::IfThenElse(hn::Or(hn::Gt(later, earlier), hn::IsNaN(later)), later, earlier);
-#endif
+  return larger_where(is_number(later, later), earlier, later, later);
 }
 
 // A vector of results in the making. Only `indexed_maximum` uses indices, and only `sum` weights;
@@ -132,6 +127,20 @@ struct Streams {
       store_first(sums.value, count, result + place);
     }
     if constexpr (kIndexed) write_indices(sums.index, place, lesser(count, kWidth));
+  }
+
+  // The same for a block of vectors, each at `place_of(slot)`.
+  template <int kCount, class PlaceOf>
+  HWY_INLINE void write_all(const Sums (&sums)[kCount], PlaceOf place_of, int64_t count) const {
+    if (HWY_LIKELY(count >= kWidth)) {
+#pragma GCC unroll 8
+      for (int slot = 0; slot < kCount; ++slot) write(sums[slot], place_of(slot), kWidth);
+      ends.report(kCount * kWidth);
+    } else {
+#pragma GCC unroll 8
+      for (int slot = 0; slot < kCount; ++slot) write(sums[slot], place_of(slot), count);
+      ends.report(kCount * count);
+    }
   }
 
   const Source* source;

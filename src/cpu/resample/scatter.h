@@ -6,9 +6,17 @@
 #pragma once
 
 #include "cpu/resample/templates.h"
+#include "cpu/target.h"
 
 namespace tilefold::cpu {
 
 Admission admit_scatter(const Request& request, const GivenTile& tile);
+
+// The size of the floats in which gradients are added.
+int64_t scatter_sum_bytes(const Work& work);
+
+// The tiles have one stretch of each of their planes.
+std::shared_ptr<const Kernel> make_scatter_kernel(const Work& work, const Tiling& tiling,
+                                                  Target target, int64_t cores);
 
 }  // namespace tilefold::cpu

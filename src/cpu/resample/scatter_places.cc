@@ -57,57 +57,65 @@ HWY_NOINLINE void find_all(const PlacesCall& given) {
   Jumps across;
   if (kDilated) across.add(width.max_taps - 1, width.step);
 
-  const auto find = [&](int64_t at, Words first_tap, Words taps, Words origin) HWY_ATTR {
-    const Words earlier = load(indices + 2 * at);
-    const Words later = load(indices + 2 * at + kWords);
-    const Words index = hn::ConcatEven(tag, later, earlier);
-    const Words position = hn::Sub(index, first_position);
-    const Words in_row = down.remainder(hn::Sub(index, first_tap));
-    auto valid = hn::And(hn::Eq(hn::ConcatOdd(tag, later, earlier), hn::Zero(tag)),
-                         hn::Lt(position, position_count));
-    if constexpr (kDilated) {
-      const Words last = hn::Mul(hn::Sub(taps, all_lanes(1)), all_lanes(width.step));
-      valid = hn::And(hn::AndNot(hn::Gt(in_row, last), valid),
-                      hn::Eq(across.remainder(in_row), hn::Zero(tag)));
-    } else {
-      valid = hn::And(valid, hn::Lt(in_row, taps));
+  const int64_t plane_windows = product(call.extent) / call.extent[kPlanes];
+  const Words plane_places = all_lanes(call.positions.size() * call.tile_channels);
+
+  // The same windows of every plane, which share all but their indices.
+  const auto find = [&](int64_t at, int64_t count, Words first_tap, Words taps,
+                        Words origin) HWY_ATTR {
+    for (int64_t plane = 0; plane < call.extent[kPlanes]; ++plane, at += plane_windows) {
+      const Words earlier = load(indices + 2 * at);
+      const Words later = load(indices + 2 * at + kWords);
+      const Words index = hn::ConcatEven(tag, later, earlier);
+      const Words position = hn::Sub(index, first_position);
+      const Words in_row = down.remainder(hn::Sub(index, first_tap));
+      auto valid = hn::And(hn::Eq(hn::ConcatOdd(tag, later, earlier), hn::Zero(tag)),
+                           hn::Lt(position, position_count));
+      if constexpr (kDilated) {
+        const Words last = hn::Mul(hn::Sub(taps, all_lanes(1)), all_lanes(width.step));
+        valid = hn::And(hn::AndNot(hn::Gt(in_row, last), valid),
+                        hn::Eq(across.remainder(in_row), hn::Zero(tag)));
+      } else {
+        valid = hn::And(valid, hn::Lt(in_row, taps));
+      }
+      const Words offset = kAlongRow ? position : hn::Mul(position, all_lanes(call.tile_channels));
+      const Words place = hn::IfThenElse(valid, hn::Add(offset, origin), all_lanes(-1));
+      // What a whole vector writes too many, later windows overwrite.
+      if (plane + 1 == call.extent[kPlanes] || count >= kWords) {
+        store(place, places + at);
+      } else {
+        store_first(place, count, places + at);
+      }
+      origin = hn::Add(origin, plane_places);
     }
-    const Words offset = kAlongRow ? position : hn::Mul(position, all_lanes(channels));
-    store(hn::IfThenElse(valid, hn::Add(offset, origin), all_lanes(-1)), places + at);
   };
 
   int64_t at = 0;
   int32_t slices = 0;
   int32_t rows = 0;
-  for (int64_t plane = 0; plane < call.extent[kPlanes]; ++plane) {
-    const Words origin = all_lanes(plane * call.positions.size() * channels);
-    for (int64_t z = 0; z < call.extent[kDepth]; ++z) {
-      for (int64_t y = 0; y < call.extent[kHeight]; ++y) {
-        if (slices != depth.counts[z] || rows != height.counts[y]) {
-          slices = depth.counts[z];
-          rows = height.counts[y];
-          down.clear();
-          down.add(slices - 1, depth.step * depth.stride);
-          down.add(rows - 1, height.step * height.stride);
-        }
-        const int64_t row = depth.firsts[z] * depth.stride + height.firsts[y] * height.stride;
-        // A vector that runs past a row is overwritten by the next row's.
-        for (int64_t x = 0; x < columns; x += kAlongRow ? kWords : 1) {
-          if constexpr (kAlongRow) {
-            find(at + x,
-                 hn::Add(all_lanes(row), load(reinterpret_cast<const Word*>(width.firsts + x))),
-                 load(reinterpret_cast<const Word*>(width.counts + x)), origin);
-          } else {
-            const Words first_tap = all_lanes(row + width.firsts[x]);
-            const Words taps = all_lanes(width.counts[x]);
-            Words lanes = hn::Add(origin, hn::Iota(tag, 0));
-            for (int64_t channel = 0; channel < channels; channel += kWords) {
-              find(at + x * channels + channel, first_tap, taps, lanes);
-              lanes = hn::Add(lanes, all_lanes(kWords));
-            }
+  for (int64_t z = 0; z < call.extent[kDepth]; ++z) {
+    for (int64_t y = 0; y < call.extent[kHeight]; ++y, at += columns * channels) {
+      if (slices != depth.counts[z] || rows != height.counts[y]) {
+        slices = depth.counts[z];
+        rows = height.counts[y];
+        down.clear();
+        down.add(slices - 1, depth.step * depth.stride);
+        down.add(rows - 1, height.step * height.stride);
+      }
+      const int64_t row = depth.firsts[z] * depth.stride + height.firsts[y] * height.stride;
+      for (int64_t x = 0; x < columns; x += kAlongRow ? kWords : 1) {
+        if constexpr (kAlongRow) {
+          find(at + x, plane_windows - at - x,
+               hn::Add(all_lanes(row), load(reinterpret_cast<const Word*>(width.firsts + x))),
+               load(reinterpret_cast<const Word*>(width.counts + x)), all_lanes(call.first_place));
+        } else {
+          for (int64_t channel = 0; channel < channels; channel += kWords) {
+            const int64_t window = at + x * channels + channel;
+            find(window, plane_windows - window, all_lanes(row + width.firsts[x]),
+                 all_lanes(width.counts[x]),
+                 hn::Add(all_lanes(call.first_place + channel), hn::Iota(tag, 0)));
           }
         }
-        at += columns * channels;
       }
     }
   }
@@ -118,7 +126,7 @@ HWY_NOINLINE void find_all(const PlacesCall& given) {
 void find_places(const PlacesCall& call) {
   constexpr std::array kLoops{find_all<false, false>, find_all<false, true>, find_all<true, false>,
                               find_all<true, true>};
-  kLoops[(call.extent[kChannels] == 1 ? 2 : 0) + (call.axes[2].step > 1 ? 1 : 0)](call);
+  kLoops[(call.tile_channels == 1 ? 2 : 0) + (call.axes[2].step > 1 ? 1 : 0)](call);
 }
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE

@@ -13,7 +13,7 @@ namespace tilefold::cpu {
 // The elements past their ends that `find_places` may read of its arrays, and write of `places`.
 inline constexpr int64_t kPlacesSlack = 16;
 
-// The windows of one axis that cover a tile.
+// The windows of one axis that cover part of a tile.
 struct AxisWindows {
   const int32_t* firsts;
   const int32_t* counts;  // At least 1.
@@ -28,6 +28,8 @@ struct PlacesCall {
   TileSize extent;
   std::array<AxisWindows, kMaxSpatialAxes> axes;
   Range positions;  // The tile, which is one stretch of each of its planes.
+  int64_t tile_channels;
+  int64_t first_place;  // Of the first plane and channel of `extent`, at the first position.
 };
 
 // Gives each index its offset in the dense tile, or -1 unless it names both a tap of its own window

@@ -109,12 +109,13 @@ PermuteProgram program_for(const Frame& frame, const Pass& pass, Range results, 
   return program;
 }
 
-WindowList windows_for(const Frame& frame, Range results) {
+WindowList windows_for(const Frame& frame, Range results, int64_t lanes) {
   const Axis& axis = frame.axis(kWidth);
   const TapTable table = axis.table(results);
   const int64_t origin = axis.sources_of(results).begin;
   WindowList list;
   list.uniform = table.weight_step == 0 && table.step == 1;
+  list.is_one_short = axis.result_size() == 1 && axis.max_taps() <= kLeafTaps * lanes;
   int64_t weights = 0;
   for (const TapTable::Entry& entry : table.entries) {
     const int64_t count = entry.count == 0 ? 0 : (entry.count - 1) * table.step + 1;
@@ -181,7 +182,7 @@ AxisTable build_table(const Frame& frame, const Pass& pass, int axis, Range resu
   if (pass.kind == Pass::Kind::combine) {
     table.stages = in_stages(list_taps(frame, axis, results), frame.axis(axis).max_taps());
   } else if (pass.kind == Pass::Kind::dot) {
-    table.windows = windows_for(frame, results);
+    table.windows = windows_for(frame, results, lanes);
   } else if (pass.kind == Pass::Kind::fill) {
     table.runs = runs_for(list_taps(frame, axis, results));
   } else if (axis == kWidth) {  // The width's program covers all the axes of its pass.

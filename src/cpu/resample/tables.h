@@ -61,6 +61,7 @@ struct WindowList {
   };
   std::vector<Window> windows;
   std::vector<LaneBlock> weights;  // Lanes, with a vector's room after the last.
+  bool is_one_short = false;       // The whole axis has one window, of a few vectors.
   bool uniform = true;             // One weight a window.
 };
 

@@ -7,7 +7,7 @@ namespace {
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-constexpr int64_t kRowsAtOnce = 4;  // What the primitives work on together.
+constexpr int64_t kRowsAtOnce = 8;  // What the primitives work on together.
 
 }  // namespace
 
@@ -67,7 +67,9 @@ int64_t TileSearch::rounded(int axis, int64_t size, int64_t floor) const {
   if (along_lanes && size >= lanes_) {
     unit = size >= kRowsAtOnce * lanes_ ? kRowsAtOnce * lanes_ : lanes_;
   } else if (size >= kRowsAtOnce) {
-    unit = size >= 16 * kRowsAtOnce ? 16 : kRowsAtOnce;
+    unit = size >= 8 * kRowsAtOnce ? 16 : kRowsAtOnce;
+  } else if (size >= kRowsAtOnce / 2) {
+    unit = kRowsAtOnce / 2;
   }
   const int64_t pieces = ceil_divide(extent_[axis], greater(size & -unit, 1));
   return clamped((ceil_divide(extent_[axis], pieces) + unit - 1) & -unit, floor, extent_[axis]);
@@ -88,13 +90,12 @@ bool TileSearch::cut(TileSize& tile, int axis, int64_t floor, const Budget& budg
 
 std::optional<TileSize> TileSearch::for_one_core() const {
   const int64_t l2_share = clamped(machine_.l2_bytes / 4, 1, kMaxTileBytes);
-  const Budget first_level{clamped(machine_.l1_bytes / 2, 1, l2_share), greater(l2_share / 2, 1),
-                           kMaxTableTaps / 2};
+  const Budget near{clamped(machine_.l1_bytes * 2, 1, l2_share), l2_share, kMaxTableTaps / 2};
   const Budget second_level{l2_share, kMaxTileBytes, kMaxTableTaps};
   const Budget limits{kMaxTileBytes, kMaxTileBytes, kMaxTableTaps};
   TileSize tile = extent_;
   for (const int axis : {kPlanes, kDepth, kHeight, kWidth}) {
-    if (cut(tile, axis, efficient_[axis], first_level)) return tile;
+    if (cut(tile, axis, efficient_[axis], near)) return tile;
   }
   if (load(tile, second_level) <= 1) return tile;
   if (cut(tile, kChannels, greater(8 * lanes_, least_[kChannels]), second_level)) return tile;

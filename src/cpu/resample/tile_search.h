@@ -1,8 +1,9 @@
 // Choosing a schedule's tile.
 //
 // Axes are cut from the outermost inward, so a tile is one long stretch of memory where it can be.
-// The first round of cuts aims at the first-level cache but stops short of wasting work on halos
-// and part-filled vectors; the second aims at the second-level cache; the last only at the limits.
+// The first round of cuts aims at about the first-level cache but stops short of wasting work on
+// halos and part-filled vectors; the second aims at the second-level cache; the last only at the
+// limits.
 #pragma once
 
 #include <optional>

@@ -33,6 +33,7 @@ void transpose_in(const TransposeCall& given) {
         from += row + 1 < planes_left ? call.plane_stride : 0;  // Padding repeats the last plane.
       }
       transpose(square);
+      call.ends.report(kSide * kSide);
       const int64_t valid = call.length - x;
       Carried* to = result + x * pitch;
 #pragma GCC unroll 16
@@ -64,6 +65,7 @@ void transpose_out(const TransposeCall& given) {
         from += row + 1 < columns ? pitch : 0;
       }
       transpose(square);
+      call.ends.report(kSide * kSide);
       Result* to = result + x;
       if (valid == kSide && columns == kSide) {
 #pragma GCC unroll 16

@@ -95,6 +95,7 @@ class Dotter {
     if constexpr (kSums) {
       if (!call.table->windows.uniform) return all_rows<false>(call);
     }
+    if (call.table->windows.is_one_short) return short_rows(call);
     all_rows<true>(call);
   }
 
@@ -105,6 +106,8 @@ class Dotter {
   using Window = WindowList::Window;
   static constexpr int64_t kWidth = Streams::kWidth;
   static constexpr bool kSums = Streams::kReducer == Reducer::sum;
+
+  static constexpr int kRows = kWidth < 4 ? kWidth : 4;
 
   struct Pending {
     const Source* row;
@@ -132,12 +135,59 @@ class Dotter {
             Reduce::reduce(source + window->first, weights + window->weights_at, window->count);
         if constexpr (!kSums) pending[count] = {source, window};
         ++window;
+        streams.ends.report(1);
         if (++count == kWidth || (ends_run && window == windows_end)) {
           finish(streams, partials, pending, count,
                  row * rows.result_stride + (window - windows) - count);
           count = 0;
         }
       }
+    }
+  }
+
+  // Global pooling of small planes: all of a vector's windows walk their taps together.
+  static HWY_NOINLINE void short_rows(const RowCall& call) {
+    using Sums = typename WindowReducer<kSums, true, Source>::Sums;
+    const Tag<Lane> tag;
+    const Streams streams(call.ends);
+    const Loop rows = call.rows;
+    const Window* const window = call.table->windows.windows.data();
+    const int64_t count = window->count;
+    const auto weight =
+        hn::Set(tag, *reinterpret_cast<const Lane*>(call.table->windows.weights.data()));
+    const int64_t together = rows.result_stride == 1 ? kWidth : 1;
+    for (int64_t row = 0; row < rows.count; row += together) {
+      const int64_t present = lesser(rows.count - row, together);
+      const Source* const first = streams.source + row * rows.source_stride;
+      Vector<Lane> partials[kWidth];
+      Pending pending[kWidth];
+      for (int64_t quarter = 0; quarter < kWidth; quarter += kRows) {
+        const Source* from[kRows];
+        Sums sums[kRows];
+#pragma GCC unroll 4
+        for (int slot = 0; slot < kRows; ++slot) {
+          const Source* start = first + lesser(quarter + slot, present - 1) * rows.source_stride;
+          if constexpr (!kSums) pending[quarter + slot] = {start, window};
+          from[slot] = start + window->first;
+          sums[slot] = Sums::start();
+        }
+        int64_t at = 0;
+        for (; at + kWidth <= count; at += kWidth) {
+#pragma GCC unroll 4
+          for (int slot = 0; slot < kRows; ++slot)
+            sums[slot].add(load(from[slot] + at), weight, sums[slot].index);
+        }
+#pragma GCC unroll 4
+        for (int slot = 0; slot < kRows; ++slot) {
+          if (at < count) {
+            sums[slot].add_where(hn::FirstN(tag, count - at),
+                                 load_first(from[slot] + at, count - at), weight, sums[slot].index);
+          }
+          partials[quarter + slot] = sums[slot].value;
+        }
+      }
+      finish(streams, partials, pending, present, row * rows.result_stride);
+      streams.ends.report(present);
     }
   }
 
@@ -207,6 +257,7 @@ void fill_rows(const RowCall& call) {
       const int64_t end = place + lengths[run];
       for (; place < end; place += kWidth) streams.write(sums, place, limit - place);
       place = end;
+      streams.ends.report(lengths[run]);
     }
   }
 }
