@@ -172,13 +172,16 @@ bool AxisMap::is_global() const {
   return rule.run(0).count == rule.input_size;
 }
 
+int64_t AxisMap::period() const {
+  const Period period = period_of(rule);
+  return transposed ? period.inputs : period.outputs;
+}
+
 bool AxisMap::repeats(Range results, Range other_results) const {
   if (results == other_results) return true;
-  const Period period = period_of(rule);
-  if (results.size() != other_results.size() || period.outputs == 0) return false;
-  if ((other_results.begin - results.begin) % (transposed ? period.inputs : period.outputs) != 0) {
-    return false;
-  }
+  const int64_t recurs = period();
+  if (results.size() != other_results.size() || recurs == 0) return false;
+  if ((other_results.begin - results.begin) % recurs != 0) return false;
   const auto clear_of_borders = [&](Range range) {
     const Range own = transposed ? sources_of(range) : range;
     const int64_t origin = transposed ? source_origin : result_origin;

@@ -67,6 +67,8 @@ struct AxisMap {
   bool has_uniform_runs() const;
   // One output has all inputs as its taps, equally weighted; or the transpose of that.
   bool is_global() const;
+  // Away from the borders, the taps recur after this many results; 0 if they are not known to.
+  int64_t period() const;
   // Whether the second range has the first one's taps and weights, shifted. It may say no wrongly.
   bool repeats(Range results, Range other_results) const;
 };

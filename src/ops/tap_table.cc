@@ -20,7 +20,8 @@ void visit_weights(const AxisRule& rule, int64_t output, Range inputs, Visit vis
 }
 
 // Walks the outputs once instead of searching for each input's readers.
-void find_readers(const AxisMap& map, Range results, TapTable& table) {
+void find_readers(const AxisMap& given, Range results, TapTable& table) {
+  const AxisMap map = given;
   const Range sources = map.sources_of(results);
   int64_t first = sources.begin;
   int64_t end = sources.begin;
@@ -55,7 +56,8 @@ void scatter_weights(const AxisMap& map, Range results, TapTable& table) {
 
 }  // namespace
 
-TapTable build_tap_table(const AxisMap& map, Range results) {
+TapTable build_tap_table(const AxisMap& given, Range results) {
+  const AxisMap map = given;  // No store can alias a copy, so its branches leave the loops.
   const bool uniform = map.has_uniform_runs();
   TapTable table{.entries = {}, .weights = {}, .step = map.step(), .weight_step = uniform ? 0 : 1};
   table.entries.reserve(results.size());

@@ -80,6 +80,17 @@ def _without_huge_pages() -> Iterator[None]:
         _core.set_huge_pages(os.environ.get("TILEFOLD_HUGE_PAGES") != "0")
 
 
+def _has_exact_coordinates(workload: Workload) -> bool:
+    """On such long axes PyTorch's float32 coordinates stray, and tilefold's do not."""
+    call = workload.call
+    if call.operator != "interpolate":
+        return False
+    nearest = call.arguments.get("mode", "nearest").startswith("nearest")
+    other = workload.output if workload.gradient is None else workload.gradient
+    sizes = (*call.shape[-call.spatial_axes :], *other.shape[-call.spatial_axes :])
+    return max(sizes) > (2**23 if nearest else 2**16)
+
+
 @dataclass(frozen=True)
 class Bench:
     """How rows are measured on the CPU. The caller limits the threads, with `limited_threads`."""
@@ -155,6 +166,8 @@ class Bench:
         reference = runners.get("pytorch")
         if self.with_torch and (reference is None or call.dtype not in _WIDE):
             reference = torch_runner(workload, self._widen)
+        if self.with_torch and _has_exact_coordinates(workload):
+            reference = None
         judge = "PyTorch" if reference else "the simt template"
         if self.with_torch and reference is None:
             row.notes.append(f"checked against {judge}")

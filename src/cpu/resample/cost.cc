@@ -185,9 +185,11 @@ double rebuilding_ns(const Frame& frame, const Schedule& schedule, const TileSiz
   const bool one_weight = pass.kind == Pass::Kind::dot && width.has_uniform_runs();
   const double taps = real(width.result_size()) * (one_weight ? 1 : width.mean_taps()) *
                       (permutes ? real(frame.channels) : 1);
-  const double kept = real(kMaxPlanTableBytes) / (permutes                       ? 9
-                                                  : pass.kind == Pass::Kind::dot ? 5
-                                                                                 : 18);
+  // Permutes share their patterns, unless the weights keep changing.
+  const double tap_bytes = permutes                       ? (width.is_filter() ? 9 : 1.5)
+                           : pass.kind == Pass::Kind::dot ? 12
+                                                          : 20;
+  const double kept = real(kMaxPlanTableBytes) / tap_bytes;
   if (taps <= kept || size * 3 > width.result_size() ||
       width.repeats({size, 2 * size}, {2 * size, 3 * size}))
     return 0;

@@ -34,6 +34,7 @@ class Axis {
   double mean_taps() const { return mean_taps_; }
   double sources_per_result() const { return ratio_; }
   bool is_identity() const { return identity_; }
+  int64_t period() const { return blocks_ == 1 ? map_.period() : 0; }
   bool is_filter() const { return map_.rule.kind == AxisRule::Kind::filter; }
   bool has_uniform_runs() const { return map_.has_uniform_runs(); }
   // About the most sources that this many results read.

@@ -57,7 +57,7 @@ Tiling cheapest_tiling(const Work& work, int64_t cores, const Machine& machine) 
   const int64_t share = ceil_divide(product(extent), cores) * sum_bytes;
   Tiling best;
   double best_ns = 0;
-  for (const int64_t channels : {extent[kChannels], int64_t{64}, int64_t{16}}) {
+  for (const int64_t channels : {extent[kChannels], int64_t{64}, int64_t{32}, int64_t{16}}) {
     if (channels > extent[kChannels]) continue;
     TileSize narrowed = extent;
     narrowed[kChannels] = channels;

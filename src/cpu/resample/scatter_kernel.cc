@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/lazy.h"
 #include "cpu/resample/primitives.h"
@@ -14,37 +15,30 @@
 namespace tilefold::cpu {
 namespace {
 
-constexpr int64_t kMaxKeptWindows = int64_t{1} << 17;  // On an axis.
+constexpr int64_t kMaxKeptWindows = int64_t{1} << 16;  // In a line.
 // The windows that go through the steps together, in the first-level cache.
 constexpr int64_t kBatchWindows = 1536;
-
-struct WindowTable {
-  WindowTable() = default;
-  WindowTable(const AxisMap& map, Range outputs)
-      : firsts(outputs.size() + kPlacesSlack), counts(firsts.size()) {
-    for (int64_t output = 0; output < outputs.size(); ++output) {
-      const Run run = map.run(outputs.begin + output);
-      firsts[output] = static_cast<int32_t>(run.first);
-      counts[output] = static_cast<int32_t>(run.count);
-    }
-  }
-
-  std::vector<int32_t> firsts;
-  std::vector<int32_t> counts;
-};
 
 // In the order of the windows, which no tiling changes.
 template <class Gradient, class Sum>
 void add_up(const std::byte* gradients, const int32_t* places, int64_t count, std::byte* sums) {
   const auto* from = reinterpret_cast<const Gradient*>(gradients);
   auto* to = reinterpret_cast<Sum*>(sums);
-#pragma GCC unroll 8
-  for (int64_t window = 0; window < count; ++window) {
-    const int64_t place = places[window];
-    if (place >= 0) [[likely]] {
-      to[place] += from[window];
+  int32_t signs = 0;
+  for (int64_t window = 0; window < count; ++window) signs |= places[window];
+  if (signs < 0) {
+    for (int64_t window = 0; window < count; ++window) {
+      if (places[window] >= 0) to[places[window]] += from[window];
     }
+    return;
   }
+  constexpr int64_t kUnrolled = 8;
+  int64_t window = 0;
+  for (; window + kUnrolled <= count; window += kUnrolled) {
+#pragma GCC unroll 8
+    for (int64_t at = 0; at < kUnrolled; ++at) to[places[window + at]] += from[window + at];
+  }
+  for (; window < count; ++window) to[places[window]] += from[window];
 }
 
 // Cuts a box into stretches of at most this many elements, and visits them in order.
@@ -63,16 +57,51 @@ void for_each_stretch(const Tile& box, int64_t elements, const Visit& visit) {
   }
 }
 
+// What the line of windows along the width takes in.
+struct LineShape {
+  LineShape(const Work& work, const Tiling& tiling) {
+    const auto& [depth, height, width] = *work.maps();
+    const auto is_whole = [&](int axis) { return tiling.size[axis] >= tiling.extent[axis]; };
+    constexpr int64_t kShort = 64;
+    if (is_whole(kChannels) && tiling.extent[kChannels] < 16) channels = tiling.extent[kChannels];
+    const int64_t row = width.result_size * channels;
+    const int64_t plane = saturating_product(row, height.result_size);
+    has_rows = channels == tiling.extent[kChannels] && is_whole(kWidth) && width.step() == 1 &&
+               row < kShort && plane <= kMaxKeptWindows;
+    if (has_rows && plane < 4 * kShort && is_whole(kHeight) &&
+        depth.source_size * depth.result_size == 1) {
+      planes = lesser(kBatchWindows / plane, tiling.size[kPlanes]);
+    }
+    is_across = has_rows || channels > 1 || width.step() > 1;
+  }
+
+  WindowLine line(const AxisMaps& maps, Range columns) const {
+    if (!is_across) return line_along(maps[2], columns);
+    return line_across(maps, {{{0, planes}, {}, {0, maps[1].result_size}, columns, {0, channels}}},
+                       has_rows);
+  }
+
+  int64_t planes = 1;
+  int64_t channels = 1;
+  bool has_rows = false;
+  bool is_across = false;
+};
+
 struct ScatterTables {
-  explicit ScatterTables(const AxisMaps& maps) {
+  ScatterTables(const AxisMaps& maps, const LineShape& shape) {
     for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
-      windows[slot] = {maps[slot], {0, lesser(maps[slot].result_size, kMaxKeptWindows)}};
+      kept[slot] =
+          lesser(maps[slot].result_size, kMaxKeptWindows / (slot == 2 ? shape.channels : 1));
+      lines[slot] =
+          slot == 2 ? shape.line(maps, {0, kept[slot]}) : line_along(maps[slot], {0, kept[slot]});
     }
     one_tap.taps.push_back(make_tap(0, 1));
     one_tap.end_result();
   }
 
-  std::array<WindowTable, kMaxSpatialAxes> windows;
+  Sizes kept{};
+  std::array<WindowLine, kMaxSpatialAxes> lines;
+  WindowLine one_row = line_along(AxisMap::identity(1), {0, 1});
   TapList one_tap;
 };
 
@@ -81,6 +110,7 @@ class ScatterKernel : public Kernel {
   ScatterKernel(const Work& work, const Tiling& tiling, Target target, int64_t cores)
       : work_(work),
         tiling_(tiling),
+        shape_(work, tiling),
         cores_(cores),
         sum_bytes_(scatter_sum_bytes(work)),
         find_places_(place_finder(target)),
@@ -95,7 +125,7 @@ class ScatterKernel : public Kernel {
         {buffers.source, source_shape_of(work_), work_.layout, bytes, windows},
         {buffers.indices, source_shape_of(work_), work_.layout, sizeof(int64_t), windows},
         {buffers.result, result_shape_of(work_), work_.layout, bytes, tiling_.extent},
-        tables_.get(*work_.maps())};
+        tables_.get(*work_.maps(), shape_)};
     parallel_for(tiling_.count(), cores_, options, [this, &tensors](Range tiles) {
       for (int64_t tile = tiles.begin; tile < tiles.end; ++tile)
         run_tile(tiling_.tile(tile), tensors);
@@ -103,11 +133,9 @@ class ScatterKernel : public Kernel {
   }
 
   int64_t table_bytes() const override {
-    int64_t bytes = 0;
-    for (const int64_t windows : work_.source_size) {
-      bytes += lesser(windows, kMaxKeptWindows) * 2 * int64_t{sizeof(int32_t)};
-    }
-    return bytes;
+    const auto [depth, height, width] = work_.source_size;
+    const int64_t line = shape_.planes * (shape_.has_rows ? height : 1) * width * shape_.channels;
+    return 16 * lesser(line, kMaxKeptWindows) + 8 * lesser(depth + height, 2 * kMaxKeptWindows);
   }
 
  private:
@@ -187,34 +215,49 @@ class ScatterKernel : public Kernel {
 
   void add_batch(const Tile& windows, const Tensors& tensors, const Batch& batch,
                  Sums& sums) const {
-    PlacesCall call{.indices = reinterpret_cast<const int64_t*>(
-                        read(tensors.indices, windows, kPlacesSlack, batch.indices)),
-                    .places = batch.places,
-                    .extent = extent_of(windows),
-                    .axes = {},
-                    .positions = sums.positions,
-                    .tile_channels = sums.tile[kChannels].size(),
-                    .first_place = windows[kChannels].begin - sums.tile[kChannels].begin};
+    const AxisMaps& maps = *work_.maps();
+    PlacesCall call{
+        .indices = reinterpret_cast<const int64_t*>(
+            read(tensors.indices, windows, kPlacesSlack, batch.indices)),
+        .places = batch.places,
+        .extent = extent_of(windows),
+        .axes = {},
+        .stretches = maps[shape_.has_rows ? 1 : 2].max_taps(),
+        .stretch_stride = shape_.has_rows ? maps[1].step() * maps[2].source_size : maps[2].step(),
+        .positions = sums.positions,
+        .tile_channels = sums.tile[kChannels].size(),
+        .first_place = windows[kChannels].begin - sums.tile[kChannels].begin};
     const int64_t plane_places = sums.positions.size() * call.tile_channels;
     call.first_place += (windows[kPlanes].begin - sums.tile[kPlanes].begin) * plane_places;
-    std::array<WindowTable, kMaxSpatialAxes> listed;
+    if (!shape_.has_rows && maps[2].step() == 1) call.stretches = 1;
+    const int64_t count = product(call.extent);
+    std::array<WindowLine, kMaxSpatialAxes> listed;
     int64_t stride = 1;
     int64_t last_tap = 0;
     for (int slot = kMaxSpatialAxes - 1; slot >= 0; --slot) {
-      const AxisMap& map = (*work_.maps())[slot];
+      const AxisMap& map = maps[slot];
       const Range outputs = windows[kDepth + slot];
-      const bool kept = outputs.end <= kMaxKeptWindows;
-      if (!kept) listed[slot] = {map, outputs};
-      const WindowTable& table = kept ? tensors.tables.windows[slot] : listed[slot];
-      const int64_t skipped = kept ? outputs.begin : 0;
-      call.axes[slot] = {&table.firsts[skipped], &table.counts[skipped], stride, map.step(),
-                         map.max_taps()};
+      call.axes[slot] = {&tensors.tables.lines[slot], outputs.begin, stride, map.step()};
+      if (outputs.end > tensors.tables.kept[slot]) {
+        listed[slot] = slot == 2 ? shape_.line(maps, outputs) : line_along(map, outputs);
+        call.axes[slot] = {&listed[slot], 0, stride, map.step()};
+      }
       last_tap += (map.sources_of(outputs).end - 1) * stride;
       stride *= map.source_size;
     }
+    const auto take_in = [&](int axis) {
+      call.extent[kWidth] *= std::exchange(call.extent[axis], 1);
+    };
+    if (shape_.has_rows) {
+      call.axes[2].skipped = windows[kHeight].begin * maps[2].result_size;
+      call.axes[1] = {&tensors.tables.one_row, 0, 0, 1};
+      take_in(kHeight);
+    }
+    call.axes[2].skipped *= shape_.channels;
+    if (shape_.channels > 1) take_in(kChannels);
+    if (shape_.planes > 1) take_in(kPlanes);
     find_places_(call);
 
-    const int64_t count = product(call.extent);
     const int64_t bytes = size_of(work_.dtype);
     const std::byte* gradient =
         read(tensors.gradient, windows, bytes == 2 ? kConverterSlack : 0, batch.gradient);
@@ -266,6 +309,7 @@ class ScatterKernel : public Kernel {
 
   Work work_;
   Tiling tiling_;
+  LineShape shape_;
   int64_t cores_;
   int64_t sum_bytes_;
   PlaceFinder find_places_;

@@ -4,29 +4,29 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/resample/scatter_windows.h"
 #include "cpu/target.h"
 #include "ops/work.h"
 #include "plan/tiling.h"
 
 namespace tilefold::cpu {
 
-// The elements past their ends that `find_places` may read of its arrays, and write of `places`.
-inline constexpr int64_t kPlacesSlack = 16;
-
-// The windows of one axis that cover part of a tile.
+// Some of the windows of a line.
 struct AxisWindows {
-  const int32_t* firsts;
-  const int32_t* counts;  // At least 1.
-  int64_t stride;         // Of the axis, in an index.
+  const WindowLine* line;
+  int64_t skipped;
+  int64_t stride;  // Of the axis, in an index.
   int64_t step;
-  int64_t max_taps;
 };
 
 struct PlacesCall {
   const int64_t* indices;  // Dense, as are `places`.
   int32_t* places;
-  TileSize extent;
+  TileSize extent;  // 1 on the axes that the width's line takes in.
   std::array<AxisWindows, kMaxSpatialAxes> axes;
+  // With a line across axes: a window has at most this many stretches of taps, this far apart.
+  int64_t stretches;
+  int64_t stretch_stride;
   Range positions;  // The tile, which is one stretch of each of its planes.
   int64_t tile_channels;
   int64_t first_place;  // Of the first plane and channel of `extent`, at the first position.

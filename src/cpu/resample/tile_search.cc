@@ -62,6 +62,14 @@ bool TileSearch::is_within_limits(const TileSize& tile) const {
 
 // At most `size`: a multiple of what the primitives take at once, that cuts the axis evenly.
 int64_t TileSearch::rounded(int axis, int64_t size, int64_t floor) const {
+  // On a long axis, pieces of whole periods can all share one table.
+  constexpr int64_t kLongAxis = 16384;
+  if (axis == kWidth && extent_[axis] > kLongAxis) {
+    const int64_t period = frame_.axis(axis).period();
+    if (period > 0 && period <= size && lanes_ % period != 0) {
+      return lesser(greater(size / period * period, round_up(floor, period)), extent_[axis]);
+    }
+  }
   const bool along_lanes = axis >= kWidth || (axis == kPlanes && schedule_.transposes());
   int64_t unit = 1;
   if (along_lanes && size >= lanes_) {
@@ -83,8 +91,10 @@ bool TileSearch::cut(TileSize& tile, int axis, int64_t floor, const Budget& budg
     if (excess <= 1) return true;
     if (tile[axis] <= floor) return false;
     constexpr double kLeastStep = 1.125;
-    tile[axis] =
+    const int64_t smaller =
         rounded(axis, static_cast<int64_t>(real(tile[axis]) / std::max(excess, kLeastStep)), floor);
+    if (smaller >= tile[axis]) return false;
+    tile[axis] = smaller;
   }
 }
 
