@@ -58,8 +58,10 @@ test-sanitized: packages
 	  env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
 	  $(BUILD)-asan/tests/cpp/kernel_test --gtest_brief=1
 
-test-python: module .venv/develop.installed
+# ONNX's node tests changed in 1.24, so an earlier release's run too.
+test-python: module .venv/develop.installed .venv/onnx-1.21
 	$(BIN)/python -m pytest
+	PYTHONPATH=.venv/onnx-1.21:$(PYTHONPATH) $(BIN)/python -m pytest tests/python/test_onnx.py -k official
 
 lint: configure .venv/develop.installed
 	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
@@ -117,6 +119,9 @@ packages:
 .venv/%.installed: requirements/%.txt requirements/demo.txt | .venv/bin/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
+
+.venv/onnx-1.21: | .venv/bin/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ onnx==1.21.0
 
 configure: packages .venv/demo.installed
 	cmake -B $(BUILD) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \

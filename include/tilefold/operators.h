@@ -141,6 +141,9 @@ struct OnnxResize {
   PerAxis<double> roi_start{};  ///< 0 if absent.
   PerAxis<double> roi_end{};    ///< 1 if absent.
   double extrapolation_value = 0;
+  /// Aligns corners and crops on `input * scale` before it is rounded down, as ONNX's definition
+  /// did up to release 1.23. ONNX Runtime and later releases use the output's length.
+  bool fractional_length = false;
 
   bool operator==(const OnnxResize&) const = default;
 };

@@ -118,6 +118,7 @@ void visit_attributes(OnnxResize& onnx, auto& visit) {
   visit("keep_aspect_ratio_policy", onnx.keep_aspect_ratio_policy);
   visit("cubic_coeff_a", onnx.cubic_coeff_a);
   visit("exclude_outside", onnx.exclude_outside);
+  visit("fractional_length", onnx.fractional_length);
   visit("roi_start", onnx.roi_start);
   visit("roi_end", onnx.roi_end);
   visit("extrapolation_value", onnx.extrapolation_value);

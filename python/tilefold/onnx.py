@@ -23,6 +23,8 @@ _Array = NDArray[Any]
 _Ints = Sequence[int]
 
 _MOST_AXES = 3
+# ONNX changed Resize's definition without a new opset, so a node means what its release says.
+_FRACTIONAL_LENGTH = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
 _AUTO_PADDINGS = {
     "NOTSET": "none",
     "VALID": "none",
@@ -241,6 +243,7 @@ def _resize(
             "coordinate_transformation_mode": coordinate_transformation_mode,
             "cubic_coeff_a": cubic_coeff_a,
             "exclude_outside": bool(exclude_outside),
+            "fractional_length": _FRACTIONAL_LENGTH,
             "extrapolation_value": extrapolation_value,
             "keep_aspect_ratio_policy": keep_aspect_ratio_policy,
             "nearest_mode": nearest_mode,

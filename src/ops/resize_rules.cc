@@ -102,6 +102,7 @@ Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
   using Transformation = OnnxResize::Transformation;
   // The output's length before it is rounded down.
   const double length = axis.factor == 0 ? real(axis.output) : axis.factor * real(axis.input);
+  const double steps = (onnx.fractional_length ? length : real(axis.output)) - 1;
   const double last = real(axis.input - 1);
   switch (onnx.coordinate_transformation_mode) {
     case Transformation::half_pixel:
@@ -113,7 +114,8 @@ Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
       if (axis.output > 1) break;
       return rational(0, 1, 0, 0);
     case Transformation::align_corners:
-      return corner_to_corner(axis, 0, 0);
+      if (steps == real(axis.output - 1) || axis.output == 1) return corner_to_corner(axis, 0, 0);
+      return affine(last, 0, steps);
     case Transformation::asymmetric:
       return scaled(axis, 0, 0);
     case Transformation::tf_half_pixel_for_nn:
@@ -122,7 +124,6 @@ Coordinates onnx_coordinates(const OnnxResize& onnx, const ResizeAxis& axis) {
       const double start = onnx.roi_start.value_or(axis.index, 0);
       const double end = onnx.roi_end.value_or(axis.index, 1);
       if (axis.output == 1) return affine(0, last * (start + end), 2);
-      const double steps = real(axis.output - 1);
       return affine(last * (end - start), last * start * steps, steps);
     }
   }

@@ -85,7 +85,7 @@ def test_the_official_cases_were_found():
 
 @pytest.mark.parametrize("case", OFFICIAL_CASES, ids=lambda case: case.name)
 def test_official_case(case, request):
-    if case.name == MISCOUNTED:
+    if case.name == MISCOUNTED and onnx.__version__.startswith("1.24."):
         reason = "ONNX 1.24 expects the ceil_mode overhang in the divisor; see docs/onnx.md"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     for inputs, expected in case.data_sets:

@@ -121,6 +121,7 @@ class Line {
            {"stretch", "not_larger", "not_smaller"});
     option("cubic_coeff_a", onnx.cubic_coeff_a, -0.75);
     option("exclude_outside", onnx.exclude_outside);
+    option("fractional_length", onnx.fractional_length);
     list("roi_start", onnx.roi_start);
     list("roi_end", onnx.roi_end);
     option("extrapolation_value", onnx.extrapolation_value);

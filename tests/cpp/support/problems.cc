@@ -83,6 +83,7 @@ OnnxResize random_onnx_rules(int axes, bool backward, Random& random) {
   onnx.nearest_mode = static_cast<OnnxResize::Rounding>(random.between(0, 3));
   onnx.cubic_coeff_a = random.pick({-0.75, -0.5});
   onnx.exclude_outside = random.one_in(2);
+  onnx.fractional_length = random.one_in(2);
   if (onnx.coordinate_transformation_mode == OnnxResize::Transformation::tf_crop_and_resize) {
     for (int axis = 0; axis < axes; ++axis) {
       onnx.roi_start.push_back(static_cast<double>(random.between(-2, 6)) / 8);

@@ -175,10 +175,10 @@ Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType
   return matrix;
 }
 
-// With a fractional `input * scale`, corners follow ONNX's reference evaluator and node tests.
 double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double length, double outputs,
                      double output) {
   using Transformation = OnnxResize::Transformation;
+  const double spanned = onnx.fractional_length ? length * ratio.outputs / ratio.inputs : outputs;
   const double half_pixel = ratio.position(output + 0.5, -0.5);
   switch (onnx.coordinate_transformation_mode) {
     case Transformation::half_pixel:
@@ -189,7 +189,7 @@ double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double lengt
     case Transformation::pytorch_half_pixel:
       return outputs == 1 ? 0 : half_pixel;
     case Transformation::align_corners:
-      return outputs == 1 ? 0 : output * (length - 1) / (outputs - 1);
+      return outputs == 1 ? 0 : output * (length - 1) / (spanned - 1);
     case Transformation::asymmetric:
       return ratio.position(output);
     case Transformation::tf_half_pixel_for_nn:
@@ -199,7 +199,7 @@ double onnx_position(const OnnxResize& onnx, int axis, Ratio ratio, double lengt
   }
   const double start = onnx.roi_start.value_or(axis, 0) * (length - 1);
   const double end = onnx.roi_end.value_or(axis, 1) * (length - 1);
-  return outputs == 1 ? (start + end) / 2 : start + output * (end - start) / (outputs - 1);
+  return outputs == 1 ? (start + end) / 2 : start + output * (end - start) / (spanned - 1);
 }
 
 int64_t onnx_round(OnnxResize::Rounding rounding, double position) {
