@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import tilefold
@@ -110,7 +111,9 @@ def test_the_gpu_method_with_the_cpu_as_its_device(monkeypatch):
     monkeypatch.setattr(CudaBench, "device", "cpu")
     monkeypatch.setattr(CudaBench, "sgemm_side", 64)
     call = Call.parse("conv_transpose 1x4x9 out_channels=2 kernel_size=4 stride=2")
-    row = CudaBench(tilefold.Platform(), 1, 0, ["pytorch"]).measure(call)
+    # Importing PyTorch's OpInfo, as another test file does, freezes its flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        row = CudaBench(tilefold.Platform(), 1, 0, ["pytorch"]).measure(call)
     assert {OURS, FLOOR, "pytorch"} <= row.seconds.keys()
     assert row.floor_bytes == 4 * (4 * 9 + 4 * 2 * 4 + 2 * 20)
 

@@ -33,10 +33,12 @@ class Combiner {
   static constexpr int64_t kWidth = Streams::kWidth;
   static constexpr int kWide = Streams::kIndexed ? 4 : 8;
 
-  // Where each vector of a block lies.
+  using Source = std::remove_cvref_t<decltype(*Streams::source)>;
+
+  // Where each vector of a block lies. With pointers, a tap needs no arithmetic for each.
   template <int kCount>
   struct Slots {
-    int64_t source[kCount];
+    const Source* source[kCount];
     int64_t result[kCount];
   };
 
@@ -44,6 +46,11 @@ class Combiner {
   static HWY_INLINE void all_runs(const CombineCall& call) {
     int64_t x = call.length / (kWide * kWidth) * (kWide * kWidth);
     if (x > 0) wide_blocks<kFused>(call, x);
+    if constexpr (kWide > 4 && !kFused) {
+      // Two strips would each visit every other stretch of memory.
+      if (call.length - x > 5 * kWidth)
+        return strip<kWide, false>(call, x, kWide, {0, call.repeats.count});
+    }
     for (; x < call.length; x += 4 * kWidth) {
       const int64_t vectors = ceil_divide(call.length - x, kWidth);
       const int side_by_side = vectors > 2 ? 4 : static_cast<int>(vectors);
@@ -65,14 +72,18 @@ class Combiner {
     const Loop line = call.line;
     Slots<kWide> slots;
 #pragma GCC unroll 8
-    for (int slot = 0; slot < kWide; ++slot)
-      slots.source[slot] = slots.result[slot] = slot * kWidth;
+    for (int slot = 0; slot < kWide; ++slot) {
+      slots.source[slot] = combiner.streams_.source + slot * kWidth;
+      slots.result[slot] = slot * kWidth;
+    }
     for (int64_t repeat = 0; repeat < repeats.count; ++repeat) {
       const int64_t source = repeat * repeats.source_stride;
       int64_t result = repeat * repeats.result_stride;
       for (int64_t output = 0; output < line.count; ++output, result += line.result_stride) {
+        const Tap* const first = combiner.taps_ + combiner.starts_[output];
+        const Tap* const end = combiner.taps_ + combiner.starts_[output + 1];
         for (int64_t x = 0; x < length; x += kWide * kWidth) {
-          combiner.block<kWide, kFused>(output, source + x, result + x, slots, kWidth);
+          combiner.block<kWide, kFused>(first, end, source + x, result + x, slots, kWidth);
         }
       }
     }
@@ -85,20 +96,24 @@ class Combiner {
     const Loop strides = call.repeats;
     const Loop line = call.line;
     const int64_t length = call.length;
-    const int shift = side_by_side / 2;  // Of 1, 2 or 4, the logarithm.
+    const int shift = __builtin_ctz(side_by_side);
     Slots<kCount> slots;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int slot = 0; slot < kCount; ++slot) {
       // A run's last vector overlaps the one before, which is cheaper than a partial store.
       const int64_t along = clamped(length - kWidth, 0, x + (slot & (side_by_side - 1)) * kWidth);
-      slots.source[slot] = along + (slot >> shift) * strides.source_stride;
+      slots.source[slot] =
+          combiner.streams_.source + along + (slot >> shift) * strides.source_stride;
       slots.result[slot] = along + (slot >> shift) * strides.result_stride;
     }
     for (int64_t repeat = repeats.begin; repeat < repeats.end; repeat += kCount >> shift) {
       const int64_t source = repeat * strides.source_stride;
       int64_t result = repeat * strides.result_stride;
+      const Tap* first = combiner.taps_;
       for (int64_t output = 0; output < line.count; ++output, result += line.result_stride) {
-        combiner.block<kCount, kFused>(output, source, result, slots, length);
+        const Tap* const end = combiner.taps_ + combiner.starts_[output + 1];
+        combiner.block<kCount, kFused>(first, end, source, result, slots, length);
+        first = end;
       }
     }
   }
@@ -112,11 +127,9 @@ class Combiner {
         outer_count_(call.outer_count) {}
 
   template <int kCount, bool kFused>
-  HWY_INLINE void block(int64_t output, int64_t source, int64_t result, const Slots<kCount>& slots,
-                        int64_t valid_lanes) const {
+  HWY_INLINE void block(const Tap* first, const Tap* end, int64_t source, int64_t result,
+                        const Slots<kCount>& slots, int64_t valid_lanes) const {
     const Tag<WeightOf<Lane>> weights;
-    const Tap* const first = taps_ + starts_[output];
-    const Tap* const end = taps_ + starts_[output + 1];
     Sums sums[kCount];
 #pragma GCC unroll 8
     for (int slot = 0; slot < kCount; ++slot) sums[slot] = Sums::start();
@@ -131,8 +144,8 @@ class Combiner {
             Streams::all_lanes(first_index + tap->position * streams_.ends.index_stride);
 #pragma GCC unroll 8
         for (int slot = 0; slot < kCount; ++slot) {
-          const int64_t from = place + slots.source[slot];
-          sums[slot].add(load(streams_.source + from), weight, streams_.index_at(from, index));
+          const Source* from = slots.source[slot] + place;
+          sums[slot].add(load(from), weight, streams_.index_at(from - streams_.source, index));
         }
       }
     }

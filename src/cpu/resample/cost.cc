@@ -118,7 +118,9 @@ class PassPricer {
     const double wide = real(whole(length / (8 * lanes_)));
     const double rest = run - 8 * wide;
     const bool shares = elements(after_, kPlanes, pass_.outer - 1) >= 4;
-    const double strips = rest <= 2 && shares ? rest / 4 : pieces(rest, 4);
+    const double strips = rest <= 2 && shares                      ? rest / 4
+                          : rest > 5 && pass_.outer == pass_.inner ? 1
+                                                                   : pieces(rest, 4);
     const double blocks = wide + strips;
     const double slots = run + (rest == 3 || rest == 7 ? 1 : 0);
     const bool aligned = run * lanes_ == length;
@@ -162,6 +164,9 @@ class PassPricer {
   double fill() const {
     const Axis& axis = frame_.axis(kWidth);
     const double results = elements(after_);
+    if (axis.source_size() == 1 && !axis.is_filter() && real(after_[kWidth]) >= lanes_) {
+      return results / lanes_ * price::kFillVector;
+    }
     const double breaks = axis.sources_per_result() * (axis.max_taps() > 1 ? 2 : 1);
     const double runs = std::max(results * (axis.is_filter() ? 1 : std::min(breaks, 1.0)),
                                  elements(after_, kPlanes, kHeight));

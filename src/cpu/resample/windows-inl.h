@@ -242,6 +242,20 @@ void fill_rows(const RowCall& call) {
   const int32_t* const starts = runs.taps.starts.data();
   const int32_t* const lengths = runs.lengths.data();
   const int64_t run_count = runs.taps.results();
+  if (runs.taps.taps.size() == 1 && run_count == 1 && call.length >= kWidth) {
+    // The gradient of global pooling.
+    const Tap tap = *taps;
+    const int64_t last = call.length - kWidth;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      auto sums = Streams::Sums::start();
+      sums.add(hn::Set(tag, widen(streams.source[row * rows.source_stride + tap.position])),
+               hn::Set(tag, weight_of<Lane>(tap)), sums.index);
+      const int64_t place = row * rows.result_stride;
+      for (int64_t x = 0; x < last; x += kWidth) streams.write(sums, place + x, kWidth);
+      streams.write(sums, place + last, kWidth);
+    }
+    return;
+  }
   const bool rows_touch = rows.result_stride == call.length;
   for (int64_t row = 0; row < rows.count; ++row) {
     const auto* source = streams.source + row * rows.source_stride;
