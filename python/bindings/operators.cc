@@ -225,7 +225,7 @@ class Reader {
   std::string_view subject_;
   const nb::tuple& positional_;
   const nb::dict& named_;
-  std::array<const char*, 8> names_{};
+  std::array<const char*, 16> names_{};  // Room for the longest list of options.
   std::size_t visited_ = 0;
   std::size_t named_used_ = 0;
 };
