@@ -13,6 +13,7 @@ PYTHON ?= python3
 BUILD ?= build
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 1200
+SANITIZE_AVX512 ?= ON
 GPU_PYTHON ?= $(BIN)/python
 
 BIN := $(CURDIR)/.venv/bin
@@ -48,7 +49,7 @@ test-cpp: build
 # ccache knows the way to the sources.
 define build-sanitized
 cmake -B $(BUILD)-$(1) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_CUDA=OFF \
-  -DTILEFOLD_SANITIZE=$(2)
+  -DTILEFOLD_SANITIZE=$(2) -DTILEFOLD_SANITIZE_AVX512=$(SANITIZE_AVX512)
 cmake --build $(BUILD)-$(1) --target $(3)
 endef
 
@@ -161,7 +162,7 @@ check-git: packages .venv/demo.installed
 
 # Too slow for CI
 
-check-all: check-sdist check-git check-clang check-highway
+check-all: check-sdist check-git check-clang check-highway test-sanitized
 check-all: check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.

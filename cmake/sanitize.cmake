@@ -17,4 +17,11 @@ else()
   set(scope PRIVATE)
 endif()
 target_compile_options(tilefold ${scope} "$<$<COMPILE_LANGUAGE:CXX>:${checks}>")
+target_precompile_headers(tilefold PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/plan/policy.h>")
 target_link_options(tilefold PUBLIC -fsanitize=${TILEFOLD_SANITIZE})
+
+option(TILEFOLD_SANITIZE_AVX512 "Keep the AVX-512 kernels, at twice the kernels' build time" ON)
+if(NOT TILEFOLD_SANITIZE_AVX512)
+  target_compile_options(tilefold PRIVATE -UHWY_DISABLED_TARGETS -DHWY_DISABLED_TARGETS=0x7DFF)
+endif()
