@@ -272,32 +272,65 @@ HWY_INLINE Values permute(Values low, Values high, Vector<LaneIndex<hn::TFromV<V
 // Where neither is NaN.
 template <class Values>
 HWY_INLINE auto is_number(Values one, Values other) {
-#if HWY_TARGET == HWY_AVX3
   using Mask = hn::Mask<hn::DFromV<Values>>;
+#if HWY_TARGET == HWY_AVX3
   if constexpr (sizeof(hn::TFromV<Values>) == 4) {
     return Mask{_mm512_cmp_ps_mask(one.raw, other.raw, _CMP_ORD_Q)};
   } else {
     return Mask{_mm512_cmp_pd_mask(one.raw, other.raw, _CMP_ORD_Q)};
   }
+#elif HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(hn::TFromV<Values>) == 4) {
+    return Mask{_mm256_cmp_ps(one.raw, other.raw, _CMP_ORD_Q)};
+  } else {
+    return Mask{_mm256_cmp_pd(one.raw, other.raw, _CMP_ORD_Q)};
+  }
 #else
-  return hn::And(hn::Eq(one, one), hn::Eq(other, other));
+  return Mask{hn::And(hn::Eq(one, one), hn::Eq(other, other))};
 #endif
 }
 
-// In the lanes of `where`, `later` if it is larger than `earlier`, and `earlier` for a tie or any
-// NaN. In the rest, `otherwise`.
-template <class Mask, class Values>
-HWY_INLINE Values larger_where(Mask where, Values earlier, Values later, Values otherwise) {
+// The later of two values if it is larger or NaN, else the earlier.
+template <class Values>
+HWY_INLINE Values larger(Values earlier, Values later) {
+  const auto numbers = is_number(later, later);
 #if HWY_TARGET == HWY_AVX3
   if constexpr (sizeof(hn::TFromV<Values>) == 4) {
-    return Values{_mm512_mask_max_ps(otherwise.raw, where.raw, later.raw, earlier.raw)};
+    return Values{_mm512_mask_max_ps(later.raw, numbers.raw, later.raw, earlier.raw)};
   } else {
-    return Values{_mm512_mask_max_pd(otherwise.raw, where.raw, later.raw, earlier.raw)};
+    return Values{_mm512_mask_max_pd(later.raw, numbers.raw, later.raw, earlier.raw)};
   }
 #elif HWY_ARCH_X86
-  return hn::IfThenElse(where, hn::Max(later, earlier), otherwise);
+  return hn::IfThenElse(numbers, hn::Max(later, earlier), later);
 #else
-  return hn::IfThenElse(where, hn::IfThenElse(hn::Gt(later, earlier), later, earlier), otherwise);
+  return hn::IfThenElse(hn::AndNot(hn::Gt(later, earlier), numbers), earlier, later);
+#endif
+}
+
+// `later` in the lanes of `where` in which it is larger. A tie or any NaN keeps `earlier`.
+template <class Mask, class Values>
+HWY_INLINE Values larger_where(Mask where, Values earlier, Values later) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(hn::TFromV<Values>) == 4) {
+    return Values{_mm512_mask_max_ps(earlier.raw, where.raw, later.raw, earlier.raw)};
+  } else {
+    return Values{_mm512_mask_max_pd(earlier.raw, where.raw, later.raw, earlier.raw)};
+  }
+#elif HWY_ARCH_X86
+  // Making the other lanes NaN is cheaper than a blend.
+  return hn::Max(hn::Or(later, hn::VecFromMask(hn::DFromV<Values>(), hn::Not(where))), earlier);
+#else
+  return hn::IfThenElse(hn::And(where, hn::Gt(later, earlier)), later, earlier);
+#endif
+}
+
+// `sum + tap * weight` in the lanes of `where`. The others keep `sum` if their weight is -0.
+template <class Mask, class Values>
+HWY_INLINE Values add_product_where(Mask where, Values tap, Values weight, Values sum) {
+#if HWY_TARGET == HWY_AVX3
+  return hn::IfThenElse(where, hn::MulAdd(tap, weight, sum), sum);
+#else
+  return hn::MulAdd(hn::IfThenElseZero(where, tap), weight, sum);
 #endif
 }
 

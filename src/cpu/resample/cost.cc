@@ -63,7 +63,8 @@ class PassPricer {
 
   // The windows that one tap of a vector of results lies in.
   double windows_per_tap() const {
-    const double window = 2 * lanes_;
+    const double window =
+        lanes_ * (permutes_two_vectors(whole(lanes_) * frame_.lane_bytes()) ? 2 : 1);
     const double row = elements(after_, kWidth);
     const double source_row = elements(before_, kWidth);
     const double across = source_row / row;

@@ -16,11 +16,10 @@ template <class Streams>
 class Permuter {
  public:
   static void run(const RowCall& call) {
-    if (call.table->program.two_vectors) {
-      all_rows<true>(call);
-    } else {
-      all_rows<false>(call);
+    if constexpr (permutes_two_vectors(kWidth * sizeof(Lane))) {
+      if (call.table->program.two_vectors) return all_rows<true>(call);
     }
+    all_rows<false>(call);
   }
 
  private:
@@ -89,7 +88,11 @@ class Permuter {
         for (int slot = 0; slot < kCount; ++slot) {
           low[slot] = load(window + slot * rows_.source_stride);
           high[slot] = kTwoVectors ? load(window + slot * rows_.source_stride + kWidth) : low[slot];
-          if constexpr (kHasty) numbers = hn::And(numbers, is_number(low[slot], high[slot]));
+          if constexpr (kHasty && kTwoVectors) {
+            numbers = hn::And(numbers, is_number(low[slot], high[slot]));
+          } else if constexpr (kHasty) {
+            if (slot % 2 == 1) numbers = hn::And(numbers, is_number(low[slot - 1], low[slot]));
+          }
         }
         do {
           const LaneBlock* pattern = patterns_ + term->pattern;
@@ -104,7 +107,7 @@ class Permuter {
             const auto taps =
                 kTwoVectors ? permute(low[slot], high[slot], lanes) : permute(low[slot], lanes);
             if constexpr (kHasty) {
-              sums[slot].value = larger_where(has_tap, sums[slot].value, taps, sums[slot].value);
+              sums[slot].value = larger_where(has_tap, sums[slot].value, taps);
             } else {
               sums[slot].add_where(has_tap, taps, weight, index);
             }

@@ -98,12 +98,12 @@ PermuteProgram compile_permutes(const TapList& row, int64_t lanes, int64_t lane_
       program.patterns.resize(pattern + 2);
       for (int64_t lane = 0; lane < lanes; ++lane) {
         const Tap* tap = queues.take_below(lane, offset + window);
+        set_weight(program.patterns, (pattern + 1) * lanes_per_block + lane, lane_bytes,
+                   tap != nullptr ? tap->weight64 : -0.0);
         if (tap == nullptr) continue;
         // Little-endian, and the rest of the lane is 0.
         program.patterns[pattern].bytes[lane * lane_bytes] =
             static_cast<std::byte>(tap->position - offset);
-        set_weight(program.patterns, (pattern + 1) * lanes_per_block + lane, lane_bytes,
-                   tap->weight64);
       }
       program.terms.push_back({offset, pool.share_newest()});
     }

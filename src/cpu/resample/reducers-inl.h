@@ -28,12 +28,6 @@ HWY_INLINE WeightOf<Lane> weight_of(const AnyTap& tap) {
   }
 }
 
-// The later of two values if it is larger or NaN, else the earlier.
-template <class Values>
-HWY_INLINE Values larger(Values earlier, Values later) {
-  return larger_where(is_number(later, later), earlier, later, later);
-}
-
 // A vector of results in the making. Only `indexed_maximum` uses indices, and only `sum` weights;
 // the compiler drops the work of computing them for the others.
 template <Reducer kReducer, class Lane>
@@ -69,7 +63,7 @@ struct Accumulator {
   // The other lanes stay as they are, whatever `tap` holds there.
   HWY_INLINE void add_where(Mask has_tap, Values tap, Weights weight, Indices tap_index) {
     if constexpr (kReducer == Reducer::sum) {
-      value = hn::IfThenElse(has_tap, hn::MulAdd(tap, weight, value), value);
+      value = add_product_where(has_tap, tap, weight, value);
     } else if constexpr (kReducer == Reducer::copy) {
       value = hn::IfThenElse(has_tap, tap, value);
     } else if constexpr (kReducer == Reducer::maximum) {

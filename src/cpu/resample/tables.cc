@@ -100,8 +100,9 @@ PermuteProgram program_for(const Frame& frame, const Pass& pass, Range results, 
   if (rows > 1) row = flatten(identity_taps(rows), row, sources);
 
   // Windows of two vectors cost more, and pay only where they save terms.
-  PermuteProgram program = compile_permutes(row, lanes, frame.lane_bytes(), true);
-  if (frame.axis(kWidth).sources_per_result() < 1.5) {
+  const bool two_vectors = permutes_two_vectors(lanes * frame.lane_bytes());
+  PermuteProgram program = compile_permutes(row, lanes, frame.lane_bytes(), two_vectors);
+  if (two_vectors && frame.axis(kWidth).sources_per_result() < 1.5) {
     PermuteProgram narrow = compile_permutes(row, lanes, frame.lane_bytes(), false);
     if (narrow.terms.size() * 3 <= program.terms.size() * 4) program = std::move(narrow);
   }

@@ -37,9 +37,12 @@ struct alignas(64) LaneBlock {
   std::byte bytes[64];
 };
 
+// Only AVX-512 has one instruction for it. Elsewhere it costs as much as two terms.
+constexpr bool permutes_two_vectors(int64_t vector_bytes) { return vector_bytes == 64; }
+
 // For each vector of a row's results, a list of terms. A term loads a window of one or two source
 // vectors, permutes it so that each lane has its next tap, and weighs it. A lane with no tap in
-// the window has the weight 0.
+// the window has the weight -0.
 struct PermuteProgram {
   struct Term {
     int32_t offset;   // Of the window, in elements.
