@@ -39,21 +39,30 @@ bool skips_lines(const Frame& frame) {
 }
 
 // Prefetching pays beyond the last cache, and costs time within it. Permutes read several rows at
-// once, which the hardware follows worst, so they start sooner. Two tiles must fit the core's
-// cache.
+// once, which the hardware follows worst, so they start sooner. With vectors of less than a cache
+// line they start sooner still, and the hardware keeps up with any single pass.
+int64_t least_bytes_to_prefetch(const Machine& machine, int64_t cache, const Schedule& schedule) {
+  const bool has_scratch = schedule.size() > 1;
+  if (machine.target == Target::avx512) {
+    return has_scratch && schedule[0].kind == Pass::Kind::permute ? cache / 2 : cache;
+  }
+  if (!has_scratch) return INT64_MAX;
+  return schedule.pass_over(kWidth)->kind == Pass::Kind::permute ? cache / 4 : cache;
+}
+
+// Two tiles must fit the core's cache.
 void choose_prefetches(const Machine& machine, int64_t cores, Recipe& recipe) {
   const Frame& frame = recipe.frame;
   const int64_t source = product(frame.source_extent()) * frame.source_bytes();
   const int64_t result = product(frame.result_extent()) * frame.result_bytes();
   const int64_t cache = greater(machine.l3_bytes / 4 * 3, cores * machine.l2_bytes);
-  const bool has_scratch = recipe.schedule.size() > 1;
-  const bool permutes_first = has_scratch && recipe.schedule[0].kind == Pass::Kind::permute;
-  if (source + result < (permutes_first ? cache / 2 : cache)) return;
+  if (source + result < least_bytes_to_prefetch(machine, cache, recipe.schedule)) return;
   const Footprint tile = footprint_of(frame, recipe.schedule, recipe.tiling.size, recipe.lanes);
   recipe.prefetches_source =
       source >= result / 8 && tile.source_bytes <= machine.l2_bytes / 4 && !skips_lines(frame);
-  recipe.prefetches_result = has_scratch && source + result >= cache && result >= source / 8 &&
-                             tile.result_bytes <= machine.l2_bytes / 4;
+  recipe.prefetches_result = recipe.schedule.size() > 1 &&
+                             (source + result >= cache || machine.target != Target::avx512) &&
+                             result >= source / 8 && tile.result_bytes <= machine.l2_bytes / 4;
 }
 
 }  // namespace

@@ -19,9 +19,22 @@ constexpr int64_t kMaxKeptWindows = int64_t{1} << 16;  // In a line.
 // The windows that go through the steps together, in the first-level cache.
 constexpr int64_t kBatchWindows = 1536;
 
-// In the order of the windows, which no tiling changes.
+// Where the next batch is likely to read and write: right after this one.
+struct Ahead {
+  std::uintptr_t indices;
+  std::uintptr_t gradients;
+};
+
+void prefetch(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+}
+
+// In the order of the windows, which no tiling changes. This loop leaves the memory bus idle, so it
+// fetches the next batch.
 template <class Gradient, class Sum>
-void add_up(const std::byte* gradients, const int32_t* places, int64_t count, std::byte* sums) {
+void add_up(const std::byte* gradients, const int32_t* places, int64_t count, std::byte* sums,
+            Ahead ahead) {
   const auto* from = reinterpret_cast<const Gradient*>(gradients);
   auto* to = reinterpret_cast<Sum*>(sums);
   int32_t signs = 0;
@@ -35,6 +48,8 @@ void add_up(const std::byte* gradients, const int32_t* places, int64_t count, st
   constexpr int64_t kUnrolled = 8;
   int64_t window = 0;
   for (; window + kUnrolled <= count; window += kUnrolled) {
+    prefetch(ahead.indices + window * sizeof(int64_t));
+    prefetch(ahead.gradients + window * sizeof(Gradient));
 #pragma GCC unroll 8
     for (int64_t at = 0; at < kUnrolled; ++at) to[places[window + at]] += from[window + at];
   }
@@ -261,6 +276,8 @@ class ScatterKernel : public Kernel {
     const int64_t bytes = size_of(work_.dtype);
     const std::byte* gradient =
         read(tensors.gradient, windows, bytes == 2 ? kConverterSlack : 0, batch.gradient);
+    const Ahead ahead{reinterpret_cast<std::uintptr_t>(call.indices + count),
+                      reinterpret_cast<std::uintptr_t>(gradient + count * bytes)};
     if (bytes == 2) {
       convert(converters_[0][1], tensors.tables, gradient, count, batch.floats);
       gradient = batch.floats;
@@ -272,7 +289,7 @@ class ScatterKernel : public Kernel {
     const auto add = bytes == 8        ? add_up<double, double>
                      : sum_bytes_ == 8 ? add_up<float, double>
                                        : add_up<float, float>;
-    add(gradient, call.places, count, sums.data);
+    add(gradient, call.places, count, sums.data, ahead);
   }
 
   void clear_up_to(int64_t end, Sums& sums) const {
