@@ -89,8 +89,10 @@ class HostKernel final : public Kernel {
 
 Admitted admit_with(const Request& request, const Options& options) {
   const Schedule schedule(request.work, options);
+  // A convolution finds its taps by division, where the others read them from tables.
+  const bool convolves = std::holds_alternative<Convolution>(request.work.kind);
   const double cost_ns = static_cast<double>(request.work.result_elements()) *
-                         (kResultNs + kTapNs * schedule.mean_taps());
+                         (kResultNs * (convolves ? 3 : 1) + kTapNs * schedule.mean_taps());
   const int64_t cores = cpu::useful_cores(cost_ns, integer_figure(request.platform, "cores"));
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"cores", cores});

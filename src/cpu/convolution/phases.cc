@@ -73,6 +73,9 @@ Estimate estimate(const Layer& layer, const Panels& panels, const TileSize& size
   double cycles = pairs * (inputs * term_cycles + 0.3) * all_vectors;
   cycles +=
       rows * chunks * (2 * all_vectors + 4 * Count(layer.groups) * pieces(layer.outputs, channels));
+  if (layer.outputs % layer.lanes != 0) {
+    cycles += rows * chunks * Count(layer.groups) * partial_vector_cycles(layer);
+  }
 
   // Each product reads its weights once more than its rows pay for.
   const double tile_weights = std::min(taps, products * phase_taps) * inputs * vectors * lanes;

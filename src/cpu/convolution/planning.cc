@@ -165,9 +165,13 @@ double transpose_cycles(const Layer& layer, Count rows, Count columns) {
   const double shorter = std::min<double>(rows, columns);
   const double longer = std::max<double>(rows, columns);
   if (shorter <= 1) return row_copy_cycles(layer, 1, longer);
-  if (2 * shorter <= lanes) return pieces(longer, lanes) * shorter * (1 + shorter) + 6;
-  return pieces(rows, lanes) * pieces(columns, lanes) * 6 * lanes;
+  const double partial = longer < lanes ? shorter * partial_vector_cycles(layer) : 0;
+  if (2 * shorter <= lanes) return pieces(longer, lanes) * shorter * (1 + shorter) + 6 + partial;
+  return pieces(rows, lanes) * pieces(columns, lanes) * 6 * lanes + partial;
 }
+
+// Without masked stores, it goes through the stack.
+double partial_vector_cycles(const Layer& layer) { return layer.target == Target::avx512 ? 0 : 10; }
 
 double row_copy_cycles(const Layer& layer, Count rows, Count length) {
   return rows * (1.5 * pieces(length, layer.lanes) + 3);

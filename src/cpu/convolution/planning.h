@@ -78,6 +78,8 @@ double reach_of(const Axis& axis, Count outputs);
 // Moving a matrix through a `Copier` that transposes it, or that copies rows of this length.
 double transpose_cycles(const Layer& layer, Count rows, Count columns);
 double row_copy_cycles(const Layer& layer, Count rows, Count length);
+// What writing part of a vector costs beyond writing all of it.
+double partial_vector_cycles(const Layer& layer);
 // How many elements lie together in memory, of a box in a dense tensor of the layer's layout.
 double contiguous_run(const Layer& layer, int64_t Axis::* extent, const std::array<double, 3>& box,
                       Count channels, Count all_channels);

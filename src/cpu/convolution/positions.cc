@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/convolution/phases.h"
+#include "cpu/convolution/product.h"
 
 namespace tilefold::cpu::convolution {
 namespace {
@@ -51,7 +52,10 @@ Estimate estimate(const Layer& layer, int64_t chunk, const TileSize& size) {
   const double taps = Count(height.taps) * Count(width.taps);
   const bool shifted = taps > phases;
   const double inner = layer.inputs == 1 ? Count(width.most_taps) : Count(chunk);
-  const double term_cycles = 0.5 + (shifted ? 0.7 : 0.4) / sharing + 1 / (inner * sharing);
+  // With 16 registers a block reads only one cache line of each channel at a time.
+  const double narrow_block = vector_registers(layer.target) < 32 ? 0.12 * Count(chunk) / 64 : 0;
+  const double term_cycles =
+      0.5 + narrow_block + (shifted ? 0.7 : 0.4) / sharing + 1 / (inner * sharing);
   const double vectors = pieces((rows - 1) * pitch + cells + spread / bundles, lanes);
   const double depth_taps = useful_pairs(depth) / Count(depth.output);
   const double slice_terms = depth_taps * taps * inputs * channels;
