@@ -130,7 +130,9 @@ HWY_INLINE auto pack(Vector<LaneOf<Element>> value) {
     return to_bytes(value);
   } else if constexpr (std::is_same_v<Element, std::uint8_t>) {
     const Tag<float> floats;
-    const auto limited = hn::Min(hn::Max(value, hn::Zero(floats)), hn::Set(floats, 255));
+    // Not `Max`, whose answer for a NaN differs between targets.
+    const auto positive = hn::IfThenElseZero(hn::Gt(value, hn::Zero(floats)), value);
+    const auto limited = hn::Min(positive, hn::Set(floats, 255));
     return to_bytes(hn::BitCast(Words(), hn::NearestInt(limited)));
   } else {
     return value;

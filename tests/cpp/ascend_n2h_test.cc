@@ -126,7 +126,12 @@ TEST(AscendN2h, BothWaysRun) {
       EXPECT_TRUE(check(plan));
       EXPECT_TRUE(text(plan, "tiling").starts_with("routing only"));
       if (!has_vector_kernels()) continue;
-      EXPECT_EQ(text(plan, "cpu_template"), batch == 1500 ? "n2h" : "phases");
+      // The CPU's own n2h needs to know the size of the cache, which arm64 may not tell.
+      if (batch == 1500 && Platform("cpu").figure("l2_bytes") == Fact::Value()) {
+        EXPECT_NE(text(plan, "cpu_template"), "n2h");
+      } else {
+        EXPECT_EQ(text(plan, "cpu_template"), batch == 1500 ? "n2h" : "phases");
+      }
     }
   }
 }

@@ -30,7 +30,8 @@ struct Block {
   static constexpr int64_t kWidth = kLanes<Lane>;
   Vector<Lane> sums[kRows][kVectors];
 
-  HWY_INLINE void clear() {
+  // GCC compiles an implicit constructor without the target's attributes, which fails on NEON.
+  HWY_INLINE Block() {
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
@@ -100,7 +101,6 @@ HWY_NOINLINE void multiply_blocks(const Product<Lane>& shared, Range rows, Range
           if (kElementwise) scalars[row] += column;
         }
         Block<Lane, kRows, kVectors, kElementwise> block;
-        block.clear();
         for (bool ended = false; !ended && segment != segments.end(); ++segment) {
           const Lane* vectors = product.vectors + (segment->vector + column);
           int64_t at = segment->scalar;

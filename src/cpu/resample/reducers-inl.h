@@ -40,6 +40,10 @@ struct Accumulator {
   Values value;
   Indices index;
 
+  // GCC compiles an implicit constructor without the target's attributes, which fails on NEON.
+  HWY_INLINE Accumulator() {}
+  HWY_INLINE Accumulator(Values values, Indices indices) : value(values), index(indices) {}
+
   static HWY_INLINE Values neutral() {
     if constexpr (kReducer == Reducer::sum || kReducer == Reducer::copy) {
       return hn::Zero(Tag<Lane>());
