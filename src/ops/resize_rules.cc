@@ -38,13 +38,18 @@ Coordinates precise(double inputs, double outputs, int64_t halves, int64_t shift
   return affine(inputs, (real(halves) * inputs + real(shift_halves) * outputs) / 2, outputs);
 }
 
-// Exact for sizes, whole factors and halvings; otherwise in float64.
+// Exact for sizes, halvings, and factors such as 3 or 2.5; otherwise in float64. Only an exact map
+// is seen to repeat, so that a long axis can share its tables.
 Coordinates scaled(const ResizeAxis& axis, int64_t halves, int64_t shift_halves) {
   if (axis.factor == 0) return rational(axis.input, axis.output, halves, shift_halves);
   int exponent = 0;
   const bool halving = std::frexp(axis.factor, &exponent) == 0.5 && axis.factor < 1;
-  return halving ? precise(1 / axis.factor, 1, halves, shift_halves)
-                 : precise(1, axis.factor, halves, shift_halves);
+  if (halving) return precise(1 / axis.factor, 1, halves, shift_halves);
+  for (int64_t inputs = 1; inputs <= 1024; inputs *= 2) {
+    const double outputs = axis.factor * real(inputs);
+    if (outputs == std::floor(outputs)) return precise(real(inputs), outputs, halves, shift_halves);
+  }
+  return precise(1, axis.factor, halves, shift_halves);
 }
 
 Coordinates corner_to_corner(const ResizeAxis& axis, int64_t halves, int64_t shift_halves) {

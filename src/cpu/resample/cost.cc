@@ -129,7 +129,10 @@ class PassPricer {
         pass_.outer < pass_.inner ? taps() / frame_.axis(pass_.inner).mean_taps() : 0;
     const double per_tap =
         price::kCombineTapVector + (aligned ? 0 : price::kUnalignedTap) + operation();
-    return lines * (blocks * (price::kCombineBlock + outer_taps * price::kOuterTap +
+    const bool has_masks = whole(lanes_) * frame_.lane_bytes() == 64;
+    const double partial = length < lanes_ && !has_masks ? price::kPartialVector : 0;
+    return lines * (partial +
+                    blocks * (price::kCombineBlock + outer_taps * price::kOuterTap +
                               taps() * price::kCombineTap) +
                     slots * (price::kCombineVector + taps() * per_tap)) +
            calls * price::kCombineCall;

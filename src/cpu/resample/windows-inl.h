@@ -179,7 +179,11 @@ class Dotter {
         }
 #pragma GCC unroll 4
         for (int slot = 0; slot < kRows; ++slot) {
-          if (at < count) {
+          if (sizeof(Source) < sizeof(float) && at < count && at > 0) {
+            // Narrow elements have no cheap partial load, so the last vector overlaps.
+            sums[slot].add_where(hn::Not(hn::FirstN(tag, at + kWidth - count)),
+                                 load(from[slot] + count - kWidth), weight, sums[slot].index);
+          } else if (at < count) {
             sums[slot].add_where(hn::FirstN(tag, count - at),
                                  load_first(from[slot] + at, count - at), weight, sums[slot].index);
           }
