@@ -12,7 +12,7 @@ inline constexpr double kCombineTap = 0.16;
 inline constexpr double kCombineTapVector = 0.31;
 inline constexpr double kUnalignedTap = 0.11;
 // A run shorter than a vector, where it goes through the stack for want of masked stores.
-inline constexpr double kPartialVector = 2.5;
+inline constexpr double kPartialVector = 5;
 
 // A combine pass that copies.
 inline constexpr double kCopyRun = 0.71;
