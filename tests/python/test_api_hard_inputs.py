@@ -157,3 +157,12 @@ def test_coordinates_last_to_the_end_of_a_long_signal():
     x = np.tile(np.float32([0, 1]), 2**21 + 2)
     y = tilefold.interpolate(x, scale_factor=(2,), mode="linear")
     assert y[-6:].tolist() == [0.75, 0.75, 0.25, 0.25, 0.75, 1]
+
+
+@pytest.mark.parametrize("factor", [2.5, 0.75, 1 + 1 / 1024, 1.1])
+def test_a_fractional_factor_on_a_long_axis_keeps_exact_coordinates(factor):
+    signal = np.random.default_rng(0).random(100_003, dtype=np.float32)
+    result = tilefold.interpolate(signal, scale_factor=(factor,), mode="linear")
+    positions = (np.arange(int(signal.size * factor)) + 0.5) / factor - 0.5
+    expected = np.interp(positions, np.arange(signal.size), signal)
+    np.testing.assert_allclose(result, expected, rtol=2e-6, atol=1e-9)
