@@ -13,6 +13,11 @@
 
 namespace tilefold::cpu {
 
+[[gnu::always_inline]] inline void prefetch_line(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+}
+
 class Prefetcher {
  public:
   void clear();
@@ -24,10 +29,7 @@ class Prefetcher {
   [[gnu::always_inline]] void advance(int64_t work) {
     for (owed_ += work * pace_; owed_ > 0; owed_ -= kBurstBytes * kPrecision) {
 #pragma GCC unroll 8
-      for (int64_t at = 0; at < kBurstBytes; at += kLineBytes) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): a burst may pass the end of the tensor.
-        __builtin_prefetch(reinterpret_cast<const void*>(next_ + at), 0, 3);
-      }
+      for (int64_t at = 0; at < kBurstBytes; at += kLineBytes) prefetch_line(next_ + at);
       next_ += kBurstBytes;
       if (next_ >= end_) [[unlikely]] {
         next_stretch();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu/lazy.h"
+#include "cpu/prefetcher.h"
 #include "cpu/resample/primitives.h"
 #include "cpu/resample/scatter_places.h"
 #include "cpu/resample/tile_search.h"
@@ -19,16 +20,11 @@ constexpr int64_t kMaxKeptWindows = int64_t{1} << 16;  // In a line.
 // The windows that go through the steps together, in the first-level cache.
 constexpr int64_t kBatchWindows = 1536;
 
-// Where the next batch is likely to read and write: right after this one.
+// Where the next batch is likely to read: right after this one.
 struct Ahead {
   std::uintptr_t indices;
   std::uintptr_t gradients;
 };
-
-void prefetch(std::uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
-}
 
 // In the order of the windows, which no tiling changes. This loop leaves the memory bus idle, so it
 // fetches the next batch.
@@ -48,8 +44,8 @@ void add_up(const std::byte* gradients, const int32_t* places, int64_t count, st
   constexpr int64_t kUnrolled = 8;
   int64_t window = 0;
   for (; window + kUnrolled <= count; window += kUnrolled) {
-    prefetch(ahead.indices + window * sizeof(int64_t));
-    prefetch(ahead.gradients + window * sizeof(Gradient));
+    prefetch_line(ahead.indices + window * sizeof(int64_t));
+    prefetch_line(ahead.gradients + window * sizeof(Gradient));
 #pragma GCC unroll 8
     for (int64_t at = 0; at < kUnrolled; ++at) to[places[window + at]] += from[window + at];
   }
