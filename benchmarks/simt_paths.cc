@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cpu/simt_template.h"
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 
 namespace tilefold {
 namespace {

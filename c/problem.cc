@@ -42,12 +42,8 @@ class Setter {
   void operator()(const char* name, ModeOption<Op> option) {
     if (!is_wanted(name)) return;
     PerAxis<Mode> modes;
-    std::string_view rest = expect<std::string_view>("text");
-    for (bool more = true; more;) {
-      const std::size_t comma = rest.find(',');
-      modes.push_back(choice_named<Mode>(rest.substr(0, comma)));
-      more = comma != std::string_view::npos;
-      rest.remove_prefix(std::min(rest.find_first_not_of(", ", comma), rest.size()));
+    for (const std::string_view item : split_at_commas(expect<std::string_view>("text"))) {
+      modes.push_back(choice_named<Mode>(item));
     }
     option.op.mode = modes.axes() == 1 ? modes[0] : Mode{};
     option.op.modes = modes.axes() == 1 ? PerAxis<Mode>{} : modes;

@@ -122,8 +122,12 @@ class Reader {
       return mode;
     };
     nb::object names = nb::borrow(argument.value);
-    if (nb::isinstance<nb::str>(names) && read_text(argument).find(',') != std::string_view::npos)
-      names = names.attr("removesuffix")(",").attr("split")(",");
+    if (nb::isinstance<nb::str>(names) && read_text(argument).find(',') != std::string_view::npos) {
+      nb::list items;
+      for (const std::string_view item : split_at_commas(read_text(argument)))
+        items.append(to_python(item));
+      names = items;
+    }
     const PerAxis<Mode> modes = read_per_axis<Mode>(argument.with(names), read_mode);
     if (modes.axes() > 0) {
       option.op.modes = modes;

@@ -83,16 +83,15 @@ Decision decide(const Request& request, std::string_view forced_template) {
                                                      Template{"general", folding::admit_general}};
   using Templates = std::span<const Template>;
   const Templates templates = std::visit(
-      Overloaded{[](const WeightedSum&) { return Templates(for_resampling); },
-                 [](const ImageResize&) { return image::templates(); },
-                 [](const Maximum&) { return Templates(for_resampling); },
-                 [](const ResizedDecision&) { return decision::templates(); },
-                 [](const ResizedLoss&) { return decision::templates(); },
-                 [&](const Convolution&) {
-                   const bool forward = request.work.direction == Direction::forward;
-                   return forward ? Templates(for_convolution) : gradients::templates();
-                 },
-                 [](const ResizedConvolution&) { return Templates(kForResizedConvolution); }},
+      Overloaded{
+          [](const OneOf<WeightedSum, Maximum> auto&) { return Templates(for_resampling); },
+          [](const ImageResize&) { return image::templates(); },
+          [](const OneOf<ResizedDecision, ResizedLoss> auto&) { return decision::templates(); },
+          [&](const Convolution&) {
+            const bool forward = request.work.direction == Direction::forward;
+            return forward ? Templates(for_convolution) : gradients::templates();
+          },
+          [](const ResizedConvolution&) { return Templates(kForResizedConvolution); }},
       request.work.kind);
   Decision decision = choose(templates, Choice::cheapest, request, forced_template);
   const bool resamples = request.work.maps() != nullptr;

@@ -59,7 +59,7 @@ class TableMemory {
 
 class HostKernel final : public Kernel {
  public:
-  HostKernel(const Schedule& schedule, int64_t cores) : schedule_(schedule), cores_(cores) {}
+  HostKernel(const TaskSchedule& schedule, int64_t cores) : schedule_(schedule), cores_(cores) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     const HostLauncher launcher(cores_, options);
@@ -77,7 +77,7 @@ class HostKernel final : public Kernel {
   int64_t table_bytes() const override { return schedule_.slabs() > 1 ? 0 : schedule_.table_bytes; }
 
  private:
-  Schedule schedule_;
+  TaskSchedule schedule_;
   int64_t cores_;
   mutable std::once_flag filled_;
   mutable TableMemory tables_;
@@ -86,7 +86,7 @@ class HostKernel final : public Kernel {
 }  // namespace
 
 Admitted admit_with(const Request& request, const Options& options) {
-  const Schedule schedule(request.work, options);
+  const TaskSchedule schedule(request.work, options);
   using enum cpu::CostTerm;
   const bool convolves = std::holds_alternative<Convolution>(request.work.kind);
   const auto results = static_cast<double>(request.work.result_elements());

@@ -20,19 +20,19 @@ HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE {
 namespace {
 
-using Axis = StridedCopy::Axis;
+using CopyAxis = StridedCopy::CopyAxis;
 
 constexpr int64_t kLineBytes = 64;  // Of the cache.
 
-Axis take_axis(StridedCopy& copy, int index) {
+CopyAxis take_axis(StridedCopy& copy, int index) {
   if (index >= copy.axis_count) return {};
-  const Axis taken = copy.axes[index];
+  const CopyAxis taken = copy.axes[index];
   for (--copy.axis_count; index < copy.axis_count; ++index) copy.axes[index] = copy.axes[index + 1];
   copy.axes[copy.axis_count] = {};
   return taken;
 }
 
-void reverse(StridedCopy& copy, Axis& axis) {
+void reverse(StridedCopy& copy, CopyAxis& axis) {
   copy.from += (axis.count - 1) * axis.from_stride;
   copy.to += (axis.count - 1) * axis.to_stride;
   axis = {axis.count, -axis.from_stride, -axis.to_stride};
@@ -46,13 +46,13 @@ StridedCopy simplified(StridedCopy copy) {
     }
   }
   for (int index = copy.axis_count - 1; index > 0; --index) {
-    Axis& inner = copy.axes[index - 1];
+    CopyAxis& inner = copy.axes[index - 1];
     if (copy.axes[index].from_stride == inner.count * inner.from_stride &&
         copy.axes[index].to_stride == inner.count * inner.to_stride) {
       inner.count *= take_axis(copy, index).count;
     }
   }
-  const Axis& inner = copy.axes[0];
+  const CopyAxis& inner = copy.axes[0];
   if (inner.from_stride == copy.element_bytes && inner.to_stride == copy.element_bytes) {
     copy.element_bytes *= take_axis(copy, 0).count;
   }
@@ -67,7 +67,7 @@ class Odometer {
   // False after the last.
   HWY_INLINE bool advance() {
     for (int index = 0; index < copy_.axis_count; ++index) {
-      const Axis& axis = copy_.axes[index];
+      const CopyAxis& axis = copy_.axes[index];
       const bool carries = ++digits_[index] == axis.count;
       from += (carries ? 1 - axis.count : 1) * axis.from_stride;
       to += (carries ? 1 - axis.count : 1) * axis.to_stride;
@@ -87,7 +87,7 @@ class Odometer {
 
 // Each unit is one move of `kMove` bytes, or two that overlap. 0 stands for any length.
 template <int kMove, bool kExact>
-void move_line(const std::byte* from, std::byte* to, Axis line, int64_t unit) {
+void move_line(const std::byte* from, std::byte* to, CopyAxis line, int64_t unit) {
   if constexpr (kExact) {
     if (line.from_stride == 0 && line.to_stride == kMove) {
       std::array<std::byte, kMove> value;  // The gradient of a sum. This loop vectorizes.
@@ -115,7 +115,7 @@ void move_units(StridedCopy copy) {
   constexpr int64_t kShortLine = 8;
   int nearest = 0;
   for (int index = 1; index < copy.axis_count; ++index) {
-    const Axis& axis = copy.axes[index];
+    const CopyAxis& axis = copy.axes[index];
     if (axis.count >= kShortLine && axis.from_stride != 0 &&
         std::abs(axis.from_stride) < std::abs(copy.axes[nearest].from_stride)) {
       nearest = index;
@@ -125,7 +125,7 @@ void move_units(StridedCopy copy) {
       std::abs(copy.axes[nearest].from_stride) >= kLineBytes) {
     const bool is_short =
         copy.axes[0].count < kShortLine && copy.axes[1].count > copy.axes[0].count;
-    const Axis line = take_axis(copy, is_short ? 1 : 0);
+    const CopyAxis line = take_axis(copy, is_short ? 1 : 0);
     Odometer at(copy);
     do {
       move(copy.from + at.from, copy.to + at.to, line, unit);
@@ -138,9 +138,9 @@ void move_units(StridedCopy copy) {
   constexpr int64_t kLongestLine = 128;
   constexpr int kLinesAhead = 4;
   if (copy.axes[nearest].from_stride < 0) reverse(copy, copy.axes[nearest]);
-  const Axis line = take_axis(copy, nearest);
+  const CopyAxis line = take_axis(copy, nearest);
   for (int64_t done = 0; done < line.count; done += kLongestLine) {
-    const Axis part{lesser(kLongestLine, line.count - done), line.from_stride, line.to_stride};
+    const CopyAxis part{lesser(kLongestLine, line.count - done), line.from_stride, line.to_stride};
     const std::byte* const from = copy.from + done * line.from_stride;
     Odometer at(copy);
     Odometer ahead(copy);
@@ -166,8 +166,8 @@ class Shuffler {
     const bool has_parts =
         copy.axes[1].to_stride == copy.axes[0].count * unit && 2 * copy.axes[1].to_stride <= kBytes;
     const StridedCopy whole = copy;
-    const Axis parts = has_parts ? take_axis(copy, 0) : Axis{};
-    const Axis line = take_axis(copy, 0);
+    const CopyAxis parts = has_parts ? take_axis(copy, 0) : CopyAxis{};
+    const CopyAxis line = take_axis(copy, 0);
     const int64_t pixel = line.to_stride;
     const int64_t step = std::abs(line.from_stride);
     const int64_t span = (parts.count - 1) * std::abs(parts.from_stride) + unit;
@@ -216,7 +216,7 @@ class Shuffler {
   static constexpr auto kBytes = static_cast<int64_t>(hn::MaxLanes(Lanes()) * sizeof(Lane));
 
   template <bool kTwoVectors>
-  static void shuffle_line(const std::byte* from, std::byte* to, Axis line, int64_t pixels,
+  static void shuffle_line(const std::byte* from, std::byte* to, CopyAxis line, int64_t pixels,
                            int64_t last, const Lane* order) {
     const Lanes tag;
     const auto lanes = hn::Load(tag, order);
@@ -281,7 +281,7 @@ class Transposer {
 
   static int64_t positions_of(const StridedCopy& side) {
     int64_t positions = 1;
-    for (const Axis& axis : side.axes) positions *= axis.count;
+    for (const CopyAxis& axis : side.axes) positions *= axis.count;
     return positions;
   }
 
@@ -345,7 +345,7 @@ bool transpose_units(StridedCopy copy) {
   StridedCopy across;
   across.add(take_axis(copy, 0));
   // A short side goes on with the axis that continues it.
-  const auto extend = [&](StridedCopy& side, int64_t Axis::* stride, int64_t& bytes,
+  const auto extend = [&](StridedCopy& side, int64_t CopyAxis::* stride, int64_t& bytes,
                           int64_t enough) {
     for (int index = 0; index < copy.axis_count && bytes < enough; ++index) {
       if (std::abs(copy.axes[index].*stride) != bytes) continue;
@@ -358,8 +358,8 @@ bool transpose_units(StridedCopy copy) {
   int64_t along_bytes = unit;
   int64_t across_bytes = across.axes[0].count * unit;
   for (const int64_t enough : {16, 64, 512}) {
-    extend(along, &Axis::from_stride, along_bytes, enough);
-    extend(across, &Axis::to_stride, across_bytes, enough);
+    extend(along, &CopyAxis::from_stride, along_bytes, enough);
+    extend(across, &CopyAxis::to_stride, across_bytes, enough);
   }
   const auto in = [&]<class Lanes>(Lanes) { return Transposer<Lanes>::run(copy, along, across); };
   if (unit == 1) return in(hn::Full128<std::uint8_t>());

@@ -11,21 +11,21 @@ namespace tilefold::cpu {
 
 // Reversing the channels of 100 RGB pixels is {{100, 3, 3}, {3, -1, 1}}, from the first blue byte.
 struct StridedCopy {
-  struct Axis {
+  struct CopyAxis {
     int64_t count = 1;
     int64_t from_stride = 0;  // In bytes.
     int64_t to_stride = 0;
   };
   static constexpr int kMaxAxes = 8;
 
-  void add(const Axis& axis) {
+  void add(const CopyAxis& axis) {
     if (axis.count != 1) axes.at(axis_count++) = axis;
   }
 
   const std::byte* from = nullptr;
   std::byte* to = nullptr;
   int64_t element_bytes = 0;
-  std::array<Axis, kMaxAxes> axes{};  // In any order. None is empty.
+  std::array<CopyAxis, kMaxAxes> axes{};  // In any order. None is empty.
   int axis_count = 0;
 };
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "simt/lanes/tiling.h"
+#include "simt/lanes/launch.h"
 #include "simt/team.h"
 
 namespace tilefold::cuda {
@@ -92,10 +92,10 @@ struct DeviceLauncher {
 };
 
 // Each is defined in a file of its own, so that they compile side by side.
-void launch_fills(const simt::Schedule& schedule, int64_t slab, std::byte* tables, bool wide,
+void launch_fills(const simt::TaskSchedule& schedule, int64_t slab, std::byte* tables, bool wide,
                   const DeviceLauncher& launcher);
-void launch_tasks(const simt::Schedule& schedule, const Buffers& buffers, bool wide, int64_t slab,
-                  const std::byte* tables, const DeviceLauncher& launcher);
+void launch_tasks(const simt::TaskSchedule& schedule, const Buffers& buffers, bool wide,
+                  int64_t slab, const std::byte* tables, const DeviceLauncher& launcher);
 template <class Element>
 void launch_lanes(const simt::lanes::Launch& launch, std::byte* scratch,
                   const DeviceLauncher& launcher);

@@ -10,6 +10,7 @@
 
 #include "cuda/runtime.h"
 #include "ops/messages.h"
+#include "ops/overloaded.h"
 #include "simt/decision/dispatch.h"
 
 namespace tilefold::cuda {
@@ -41,7 +42,7 @@ std::byte* workspace_for(std::string_view name, const Buffers& buffers, const Ru
 class DeviceKernel final : public Kernel {
  public:
   // A program leaves misaligned elements and far strides to the general bodies.
-  DeviceKernel(const simt::Schedule& general, std::optional<lanes::Program> program)
+  DeviceKernel(const simt::TaskSchedule& general, std::optional<lanes::Program> program)
       : general_(general), program_(std::move(program)), needed_bytes_(general.table_bytes) {
     if (!program_) return;
     needed_bytes_ =
@@ -63,7 +64,7 @@ class DeviceKernel final : public Kernel {
  private:
   static inline std::atomic<std::uint64_t> next_key = 0;
 
-  simt::Schedule general_;
+  simt::TaskSchedule general_;
   std::optional<lanes::Program> program_;
   int64_t needed_bytes_;
   std::uint64_t first_key_ = next_key.fetch_add(2);
@@ -108,11 +109,11 @@ Admission admit_lanes(const Request& request) {
   const auto& program = std::get<lanes::Program>(offer);
   if (!kForced && !program.drawback.empty()) return Declined{program.drawback};
   return Admitted{program.facts(),
-                  std::make_shared<DeviceKernel>(simt::Schedule(request.work, {}), program)};
+                  std::make_shared<DeviceKernel>(simt::TaskSchedule(request.work, {}), program)};
 }
 
 Admitted admit_with(const Work& work, const std::optional<simt::Team>& team) {
-  const simt::Schedule schedule(work, {.team = team});
+  const simt::TaskSchedule schedule(work, {.team = team});
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"block_threads", int64_t{kBlockThreads}});
   facts.push_back({"threads_per_task", int64_t{team ? team->members : 1}});
@@ -131,10 +132,8 @@ int members_across_channels(int64_t packs, double layer_taps, int64_t spare_thre
 Admission admit_big_window(const Request& request) {
   const Work& work = request.work;
   if (!is_float(work.dtype)) return decline("only takes floats");
-  if (std::holds_alternative<Convolution>(work.kind)) return decline("does not convolve");
-  if (std::holds_alternative<Maximum>(work.kind) && work.direction == Direction::backward) {
-    return decline("takes a maximum only forward");
-  }
+  if (!work.reducer()) return decline("does not convolve");
+  if (work.reducer() == Reducer::winners) return decline("takes a maximum only forward");
   const AxisMaps& maps = *work.maps();
   if (!std::ranges::all_of(maps, &AxisMap::has_uniform_runs)) {
     return decline("needs equal weights within a window");
@@ -178,14 +177,36 @@ constexpr std::array kTemplates{Template{"columns", admit_lanes<lanes::offer_col
                                 Template{"big_window", admit_big_window},
                                 Template{"simt", admit_simt}};
 
+constexpr std::array kDecisionTemplates{Template{"simt", admit_decision}};
+
+// Throws for work that has none.
+std::span<const Template> templates_for(const Work& work, bool is_forced) {
+  using Templates = std::span<const Template>;
+  const Templates general = is_forced ? kTemplates<true> : kTemplates<false>;
+  const std::string_view name = work.operator_name;
+  return std::visit(
+      Overloaded{[&](const OneOf<WeightedSum, Maximum> auto&) { return general; },
+                 [](const OneOf<ResizedDecision, ResizedLoss> auto&) {
+                   return Templates(kDecisionTemplates);
+                 },
+                 [&](const Convolution&) {
+                   if (work.direction == Direction::forward) return general;
+                   fail(name, "the backward pass runs only on the CPU; on a GPU, use cuDNN's");
+                 },
+                 [&](const ResizedConvolution&) -> Templates {
+                   fail(name,
+                        "has no CUDA plan; take the products with cuBLAS or cuDNN, and then run "
+                        "interpolate_taps");
+                 },
+                 [&](const ImageResize&) -> Templates {
+                   fail(name, "runs only on the CPU; interpolate takes uint8 on CUDA too");
+                 }},
+      work.kind);
+}
+
 Decision decide(const Request& request, std::string_view forced_template) {
-  if (std::holds_alternative<ResizedDecision>(request.work.kind) ||
-      std::holds_alternative<ResizedLoss>(request.work.kind)) {
-    constexpr std::array kOnly{Template{"simt", admit_decision}};
-    return choose(kOnly, Choice::first_admitted, request, forced_template);
-  }
-  return choose(forced_template.empty() ? kTemplates<false> : kTemplates<true>,
-                Choice::first_admitted, request, forced_template);
+  return choose(templates_for(request.work, !forced_template.empty()), Choice::first_admitted,
+                request, forced_template);
 }
 
 std::vector<Fact> figures(const std::vector<Fact>& /*overrides*/) {
@@ -195,17 +216,7 @@ std::vector<Fact> figures(const std::vector<Fact>& /*overrides*/) {
           {"threads_per_core", device.threads_per_core}};
 }
 
-void check(const Problem& /*problem*/, const Work& work) {
-  if (std::holds_alternative<ImageResize>(work.kind)) {
-    fail(work.operator_name, "runs only on the CPU; interpolate takes uint8 on CUDA too");
-  }
-  if (std::holds_alternative<Convolution>(work.kind) && work.direction == Direction::backward) {
-    fail(work.operator_name, "the backward pass runs only on the CPU; on a GPU, use cuDNN's");
-  }
-  if (!std::holds_alternative<ResizedConvolution>(work.kind)) return;
-  fail(work.operator_name,
-       "has no CUDA plan; take the products with cuBLAS or cuDNN, and then run interpolate_taps");
-}
+void check(const Problem& /*problem*/, const Work& work) { templates_for(work, false); }
 
 }  // namespace
 

@@ -87,7 +87,7 @@ void require_device(std::string_view operator_name, int index) {
 }
 
 void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* stream) {
-  const simt::Schedule& schedule = job.schedule;
+  const simt::TaskSchedule& schedule = job.schedule;
   const DeviceLauncher launcher{schedule.work.operator_name, buffers.device.index,
                                 static_cast<cudaStream_t>(stream)};
   const DeviceScope scope(launcher);

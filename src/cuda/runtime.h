@@ -25,7 +25,7 @@ std::optional<DeviceFigures> read_device();
 void require_device(std::string_view operator_name, int index);
 
 struct Job {
-  const simt::Schedule& schedule;
+  const simt::TaskSchedule& schedule;
   const simt::lanes::Program* program;  // Whose schedule that is; null for the general bodies.
   std::uint64_t tables_key;             // Never used for another schedule in this process.
 };

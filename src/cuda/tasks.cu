@@ -20,13 +20,13 @@ constexpr int kResidentBlocks<Body<Element, int64_t>> = 1;
 template <>
 constexpr int kResidentBlocks<simt::FillTables> = 1;
 
-void launch_fills(const simt::Schedule& schedule, int64_t slab, std::byte* tables, bool wide,
+void launch_fills(const simt::TaskSchedule& schedule, int64_t slab, std::byte* tables, bool wide,
                   const DeviceLauncher& launcher) {
   simt::fill_tables(schedule, slab, tables, wide, launcher);
 }
 
-void launch_tasks(const simt::Schedule& schedule, const Buffers& buffers, bool wide, int64_t slab,
-                  const std::byte* tables, const DeviceLauncher& launcher) {
+void launch_tasks(const simt::TaskSchedule& schedule, const Buffers& buffers, bool wide,
+                  int64_t slab, const std::byte* tables, const DeviceLauncher& launcher) {
   simt::run_slab(schedule, buffers, wide, slab, tables, launcher);
 }
 

@@ -34,22 +34,39 @@ struct Filter {
   std::uint8_t spline_radius = 0;  // That curve never ends, so it is cut here.
 
   TILEFOLD_HOST_DEVICE double support() const {
-    if (curve == Curve::spline) return spline_radius;
-    return stretch * (curve == Curve::triangle ? 1 : curve == Curve::cubic ? 2 : 3);
+    switch (curve) {
+      case Curve::triangle:
+        return stretch;
+      case Curve::cubic:
+        return stretch * 2;
+      case Curve::lanczos:
+        return stretch * 3;
+      case Curve::spline:
+        return spline_radius;
+    }
+    __builtin_unreachable();
   }
 
   TILEFOLD_HOST_DEVICE double at(double offset) const {
     const double v = fabs(offset) / stretch;
-    if (curve == Curve::triangle) return v < 1 ? 1 - v : 0;
-    if (v == floor(v)) return v == 0 ? 1 : 0;  // Exactly, so that no infinity leaks through.
-    if (curve == Curve::cubic) {
-      const double a = cubic_coefficient;
-      if (v < 1) return ((a + 2) * v - (a + 3)) * v * v + 1;
-      return v < 2 ? a * (v - 1) * (v - 2) * (v - 2) : 0;
+    // Exactly, so that no infinity leaks through. A triangle is so by itself.
+    if (curve != Curve::triangle && v == floor(v)) return v == 0 ? 1 : 0;
+    switch (curve) {
+      case Curve::triangle:
+        return v < 1 ? 1 - v : 0;
+      case Curve::cubic: {
+        const double a = cubic_coefficient;
+        if (v < 1) return ((a + 2) * v - (a + 3)) * v * v + 1;
+        return v < 2 ? a * (v - 1) * (v - 2) * (v - 2) : 0;
+      }
+      case Curve::lanczos: {
+        const double angle = 3.14159265358979323846 * v;
+        return v < 3 ? 3 * sin(angle) * sin(angle / 3) / (angle * angle) : 0;
+      }
+      case Curve::spline:
+        return v < spline_radius ? cardinal_spline(v) : 0;
     }
-    if (curve == Curve::spline) return v < spline_radius ? cardinal_spline(v) : 0;
-    const double angle = 3.14159265358979323846 * v;
-    return v < 3 ? 3 * sin(angle) * sin(angle / 3) / (angle * angle) : 0;
+    __builtin_unreachable();
   }
 
   // The sum over k of sqrt(3) * z^|k| * B(v - k), where B is the cubic B-spline and z = sqrt(3)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -65,6 +66,17 @@ class Hasher {
 };
 
 }  // namespace
+
+std::vector<std::string_view> split_at_commas(std::string_view list) {
+  std::vector<std::string_view> items;
+  while (items.empty() || !list.empty()) {
+    const std::string_view item = list.substr(0, list.find(','));
+    list.remove_prefix(std::min(list.find_first_not_of(", ", item.size()), list.size()));
+    const std::size_t first = std::min(item.find_first_not_of(' '), item.size());
+    items.push_back(item.substr(first, item.find_last_not_of(' ') + 1 - first));
+  }
+  return items;
+}
 
 const std::array<Operator, std::variant_size_v<Operator>>& all_operators() {
   static const auto kAll = []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "tilefold/operators.h"
 
@@ -248,6 +249,9 @@ constexpr Names<4> names_of(OnnxResize::Rounding /*tag*/) {
 constexpr Names<3> names_of(OnnxResize::AspectRatio /*tag*/) {
   return {"stretch", "not_larger", "not_smaller"};
 }
+
+// The items of a list as users type it, such as "linear, nearest" or "linear,".
+std::vector<std::string_view> split_at_commas(std::string_view list);
 
 // The operator of this name, with every option at its default. Throws if there is none.
 const Operator& operator_named(std::string_view name);

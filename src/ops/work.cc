@@ -130,20 +130,33 @@ bool WeightedSum::is_copy() const {
 }
 
 const AxisMaps* Work::maps() const {
+  using Answer = const AxisMaps*;
   return std::visit(
       Overloaded{
-          [](const WeightedSum& sum) -> const AxisMaps* { return &sum.maps; },
-          [](const Maximum& maximum) -> const AxisMaps* { return &maximum.windows; },
-          [](const Convolution&) -> const AxisMaps* { return nullptr; },
-          [](const ResizedConvolution&) -> const AxisMaps* { return nullptr; },
-          [](const ImageResize&) -> const AxisMaps* { return nullptr; },
-          [](const ResizedDecision& decision) -> const AxisMaps* { return &decision.resize; },
-          [](const ResizedLoss& loss) -> const AxisMaps* { return &loss.resize; }},
+          [](const WeightedSum& sum) { return &sum.maps; },
+          [](const Maximum& maximum) { return &maximum.windows; },
+          [](const OneOf<ResizedDecision, ResizedLoss> auto& reduced) { return &reduced.resize; },
+          [](const OneOf<Convolution, ResizedConvolution, ImageResize> auto&) { return Answer(); }},
       kind);
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): this work is not const.
 AxisMaps* Work::maps() { return const_cast<AxisMaps*>(std::as_const(*this).maps()); }
+
+std::optional<Reducer> Work::reducer() const {
+  using Answer = std::optional<Reducer>;
+  return std::visit(
+      Overloaded{[](const WeightedSum& sum) -> Answer {
+                   return sum.is_copy() ? Reducer::copy : Reducer::sum;
+                 },
+                 [&](const Maximum& maximum) -> Answer {
+                   if (direction == Direction::backward) return Reducer::winners;
+                   return maximum.with_indices ? Reducer::indexed_maximum : Reducer::maximum;
+                 },
+                 [](const OneOf<Convolution, ResizedConvolution, ResizedDecision, ResizedLoss,
+                                ImageResize> auto&) { return Answer(); }},
+      kind);
+}
 
 Shape Work::source_shape() const {
   return (direction == Direction::forward ? shape_of : output_shape_of)(*this, source_channels,

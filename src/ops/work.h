@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -101,6 +102,15 @@ struct ResizedLoss {
   double smoothing = 0;
 };
 
+// What pooling and resize do with the taps of a result.
+enum class Reducer : std::uint8_t {
+  sum,
+  maximum,
+  indexed_maximum,
+  copy,     // A sum of one tap with weight 1, which moves bits of any type.
+  winners,  // A maximum's backward pass: the sum of the taps whose saved index names the result.
+};
+
 struct Work {
   std::string_view operator_name;  // For messages only.
   DType dtype = DType::float32;
@@ -123,6 +133,8 @@ struct Work {
   // Null for both kinds of convolution, and for images.
   const AxisMaps* maps() const;
   AxisMaps* maps();
+  // None unless it is a `WeightedSum` or a `Maximum`.
+  std::optional<Reducer> reducer() const;
   // With the caller's axes. Losses that are added up have none.
   Shape source_shape() const;
   Shape result_shape() const;

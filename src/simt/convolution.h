@@ -31,8 +31,8 @@ template <class Element, class Index>
 struct Convolve {
   using Real = SumType<Element>;
   Grid<Index> grid;
-  View<Element, Index> source, result, weight;
-  View<Element, Index> bias;  // Without data if there is none.
+  TaskView<Element, Index> source, result, weight;
+  TaskView<Element, Index> bias;  // Without data if there is none.
   Tables<Real, Index> tables;
   KernelAxis<Index> depth, height, width;
   Index group_sources;  // Channels in one group.

@@ -16,7 +16,7 @@
 #include "simt/convolution.h"
 #include "simt/fast_paths.h"
 #include "simt/maximum.h"
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 #include "simt/weighted_sum.h"
 
 namespace tilefold::simt {
@@ -52,7 +52,7 @@ void with_bits(DType dtype, const Visit& visit) {
 template <class Index, class Launcher>
 class SlabLaunch {
  public:
-  SlabLaunch(const Schedule& schedule, const Buffers& buffers, const Slab& slab,
+  SlabLaunch(const TaskSchedule& schedule, const Buffers& buffers, const Slab& slab,
              const std::byte* tables, const Launcher& launcher)
       : schedule_(schedule),
         work_(schedule.work),
@@ -114,8 +114,8 @@ class SlabLaunch {
   Grid<Index> grid(TaskShape shape = {}) const { return {work_, slab_, shape}; }
 
   template <class Element>
-  static View<Element, Index> view(const Strided& tensor) {
-    View<Element, Index> view{tensor.data, {}};
+  static TaskView<Element, Index> view(const Strided& tensor) {
+    TaskView<Element, Index> view{tensor.data, {}};
     for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
       view.strides[axis] = static_cast<Index>(tensor.strides[axis]);
     }
@@ -240,7 +240,7 @@ class SlabLaunch {
         Divider<Index>(static_cast<Index>(work_.result_channels / convolution.groups))});
   }
 
-  const Schedule& schedule_;
+  const TaskSchedule& schedule_;
   const Work& work_;
   const Buffers& buffers_;
   Slab slab_;
@@ -249,7 +249,7 @@ class SlabLaunch {
 };
 
 template <class Launcher>
-void fill_tables(const Schedule& schedule, int64_t slab, std::byte* tables, bool wide,
+void fill_tables(const TaskSchedule& schedule, int64_t slab, std::byte* tables, bool wide,
                  const Launcher& launcher) {
   for (const FillTables& pass : schedule.fills(slab, tables, wide)) {
     if (pass.grid.tasks() > 0) launcher.tasks(pass);
@@ -257,7 +257,7 @@ void fill_tables(const Schedule& schedule, int64_t slab, std::byte* tables, bool
 }
 
 template <class Launcher>
-void run_slab(const Schedule& schedule, const Buffers& buffers, bool wide, int64_t index,
+void run_slab(const TaskSchedule& schedule, const Buffers& buffers, bool wide, int64_t index,
               const std::byte* tables, const Launcher& launcher) {
   const Slab slab = schedule.slab(index);
   if (wide) {
@@ -271,7 +271,7 @@ void run_slab(const Schedule& schedule, const Buffers& buffers, bool wide, int64
 
 // `tables` is `schedule.table_bytes` of the launcher's memory; its contents do not matter.
 template <class Launcher>
-void run_slabs(const Schedule& schedule, const Buffers& buffers, std::byte* tables,
+void run_slabs(const TaskSchedule& schedule, const Buffers& buffers, std::byte* tables,
                const Launcher& launcher) {
   const bool wide = schedule.is_wide_for(buffers);
   for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {

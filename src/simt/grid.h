@@ -88,7 +88,7 @@ class Grid {
 
 // A tensor. Offsets count elements; a pack's must be a multiple of its lanes.
 template <class Element, class Index>
-struct View {
+struct TaskView {
   std::byte* data;
   std::array<Index, 5> strides;
 

@@ -41,8 +41,8 @@ struct MaximumForward {
   };
 
   Grid<Index> grid;
-  View<Element, Index> source, result;
-  View<int64_t, Index> indices;  // Without data if none are wanted.
+  TaskView<Element, Index> source, result;
+  TaskView<int64_t, Index> indices;  // Without data if none are wanted.
   Tables<float, Index> tables;
   Numbering numbering;
   Element lowest;  // For an integer, that is its sign bit, if it has one.
@@ -159,8 +159,8 @@ template <class Element, class Index>
 struct MaximumBackward {
   using Real = SumType<Element>;
   Grid<Index> grid;
-  View<Element, Index> source, result;
-  View<int64_t, Index> indices;
+  TaskView<Element, Index> source, result;
+  TaskView<int64_t, Index> indices;
   Tables<Real, Index> tables;
   Numbering numbering;
 

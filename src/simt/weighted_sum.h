@@ -14,7 +14,7 @@ namespace tilefold::simt {
 template <class Element, class Index>
 struct SumOperands {
   using Real = SumType<Element>;
-  View<Element, Index> source, result;
+  TaskView<Element, Index> source, result;
   Tables<Real, Index> tables;
   Real scale, fill;
 
@@ -152,7 +152,7 @@ struct SumWidth {
 template <class Bits, class Index, int kChannels, int kColumns>
 struct Copy {
   Grid<Index> grid;
-  View<Bits, Index> source, result;
+  TaskView<Bits, Index> source, result;
   Tables<float, Index> tables;
   Bits fill;
 

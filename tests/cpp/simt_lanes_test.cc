@@ -57,7 +57,7 @@ class LaneKernel final : public Kernel {
   explicit LaneKernel(lanes::Program program) : program_(std::move(program)) {}
 
   void run(const Buffers& buffers, const RunOptions& /*options*/) const override {
-    const simt::Schedule& schedule = program_.schedule;
+    const simt::TaskSchedule& schedule = program_.schedule;
     ASSERT_FALSE(schedule.is_wide_for(buffers));
     Memory tables = memory_of(schedule.table_bytes);
     Memory scratch = memory_of(program_.scratch_bytes());

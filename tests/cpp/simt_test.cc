@@ -7,7 +7,7 @@
 #include <map>
 
 #include "cpu/simt_template.h"
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
@@ -133,7 +133,7 @@ TEST(Bodies, MatchTheReferenceWithAnyIndexWidthAndSlabs) {
       checked_bits(example, problem, {.wide = true});
       const Options small{.table_budget = random.pick({4, 50, 200})};
       checked_bits(example, problem, small);
-      const simt::Schedule schedule(work, small);
+      const simt::TaskSchedule schedule(work, small);
       with_slabs += schedule.slabs() > 1 ? 1 : 0;
       with_formulas += schedule.layouts[2].form == simt::Weights::formula ? 1 : 0;
     }

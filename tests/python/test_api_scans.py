@@ -190,3 +190,9 @@ def test_integers_are_exported_and_the_new_modes_are_refused():
 def test_errors(arguments, message):
     with pytest.raises(ValueError, match=message):
         tilefold.interpolate(np.zeros((4, 4)), (8, 8), **arguments)
+
+
+@pytest.mark.parametrize("modes", ["nearest,linear", " nearest , linear", "nearest,linear,"])
+def test_a_list_of_modes_may_be_text(modes):
+    x = np.array([[0, 4]], np.float32)
+    assert tilefold.interpolate(x, size=(1, 4), mode=modes).tolist() == [[0, 1, 3, 4]]

@@ -11,7 +11,9 @@ namespace {
 constexpr int64_t kMaxPositions = 64;
 constexpr int64_t kMaxInputs = 4096;  // A longer sum would have too many of these short blocks.
 
-int64_t positions_of(const Layer& layer) { return layer.batch * layer.product_of(&Axis::input); }
+int64_t positions_of(const Layer& layer) {
+  return layer.batch * layer.product_of(&LayerAxis::input);
+}
 
 // The rows of the weight that are read side by side: as many streams as prefetchers can follow,
 // and twice that once the arithmetic takes longer than the reading.
@@ -31,7 +33,7 @@ class FewInputsStage final : public LayerStage {
       : LayerStage(kit.layer, kit.schedule, buffers),
         kit_(kit),
         positions_(positions_of(layer_)),
-        taps_(layer_.product_of(&Axis::taps)),
+        taps_(layer_.product_of(&LayerAxis::taps)),
         weight_(layer_.weight_view(buffers.weight)) {}
 
   int64_t scratch_bytes(const Tile& tile, const Tile& /*sources*/) override {
@@ -43,7 +45,7 @@ class FewInputsStage final : public LayerStage {
     stage_inputs(inputs);
     multiply(inputs, staged, products);
     layer_.load_bias(kit_.copy.widen, bias_, call.tile[kChannels], bias);
-    for (int64_t row = 0; row < layer_.batch * layer_.product_of(&Axis::output); ++row) {
+    for (int64_t row = 0; row < layer_.batch * layer_.product_of(&LayerAxis::output); ++row) {
       std::copy_n(bias, channels_.size(), sums + row * channels_.size());
     }
     add_to_outputs(products, staged, sums);
@@ -60,7 +62,8 @@ class FewInputsStage final : public LayerStage {
     columns_ = channels_.size() * taps_;
     pitch_ = spread_pitch(columns_, layer_.lanes);
     return {{positions_ * layer_.inputs, chunk_of(layer_) * pitch_, positions_ * pitch_,
-             layer_.batch * layer_.product_of(&Axis::output) * channels_.size(), channels_.size()}};
+             layer_.batch * layer_.product_of(&LayerAxis::output) * channels_.size(),
+             channels_.size()}};
   }
 
   void stage_inputs(Lane* to) const {
@@ -137,7 +140,7 @@ class FewInputsStage final : public LayerStage {
     const double weights = Count(layer_.groups * layer_.inputs) * Count(layer_.outputs * taps_);
     if (rows <= 0 || !layer_.is_distant(weights)) return false;
     const Sizes taps{layer_.axes[0].taps, layer_.axes[1].taps, layer_.axes[2].taps};
-    View rest = weight_;
+    LayerView rest = weight_;
     rest.data = weight_.at(group_ * layer_.inputs + first, channels_.begin);
     fetch_box(ahead, rest, {rows, taps[0], taps[1], taps[2], channels_.size()});
     ahead.start(positions_ * chunk * ceil_divide(columns_, layer_.lanes));
@@ -147,7 +150,7 @@ class FewInputsStage final : public LayerStage {
   void add_to_outputs(const Lane* products, Lane* spare, Lane* sums) const {
     const auto& [depth, height, width] = layer_.axes;
     const int64_t channels = channels_.size();
-    const int64_t sample = layer_.product_of(&Axis::output) * channels;
+    const int64_t sample = layer_.product_of(&LayerAxis::output) * channels;
     const Copier copy = kit_.lane_copier();
     for (int64_t row = 0; row < positions_; ++row) {
       const Lane* by_tap = products + row * pitch_;
@@ -194,7 +197,7 @@ class FewInputsStage final : public LayerStage {
   const Toolkit<Lane>& kit_;
   int64_t positions_;
   int64_t taps_;
-  View weight_;
+  LayerView weight_;
 
   // The tile.
   int64_t group_ = 0;
@@ -210,7 +213,7 @@ class FewInputsStage final : public LayerStage {
 template <class Lane>
 class FewInputsKernel : public Kernel {
  public:
-  FewInputsKernel(const Layer& layer, const Schedule& schedule) : kit_(layer, schedule) {}
+  FewInputsKernel(const Layer& layer, const LayerSchedule& schedule) : kit_(layer, schedule) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     drive_layer<FewInputsStage<Lane>>(kit_, options, buffers);
@@ -224,8 +227,8 @@ Estimate estimate(const Layer& layer, Count channels) {
   const double positions = Count(positions_of(layer));
   const double inputs = Count(layer.inputs);
   const double chunk = Count(chunk_of(layer));
-  const double taps = Count(layer.product_of(&Axis::taps));
-  const double outputs = Count(layer.batch) * Count(layer.product_of(&Axis::output));
+  const double taps = Count(layer.product_of(&LayerAxis::taps));
+  const double outputs = Count(layer.batch) * Count(layer.product_of(&LayerAxis::output));
   const double lanes = Count(layer.lanes);
   const double vectors = pieces(channels * taps, lanes);
   const double columns = (vectors + 1) * lanes;

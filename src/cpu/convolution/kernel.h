@@ -21,7 +21,7 @@ inline constexpr std::size_t kAlignment = 64;
 
 template <class Lane>
 struct Toolkit {
-  Toolkit(const Layer& planned, const Schedule& found)
+  Toolkit(const Layer& planned, const LayerSchedule& found)
       : layer(planned),
         schedule(found),
         copy(copiers_for(planned.target, planned.dtype)),
@@ -46,7 +46,7 @@ struct Toolkit {
   }
 
   Layer layer;
-  Schedule schedule;
+  LayerSchedule schedule;
   Copiers copy;
   Multipliers<Lane> multiply;
 };
@@ -118,7 +118,7 @@ class LayerStage : public Stage {
   }
 
  protected:
-  LayerStage(const Layer& layer, const Schedule& schedule, const Buffers& buffers)
+  LayerStage(const Layer& layer, const LayerSchedule& schedule, const Buffers& buffers)
       : layer_(layer),
         schedule_(schedule),
         source_(layer.reads_link ? link_view() : layer.view(buffers.source)),
@@ -151,7 +151,7 @@ class LayerStage : public Stage {
   }
 
   // The first element of a box. If that lies in a link, `tensor` takes on the link's strides.
-  static std::byte* locate(const Tile& box, const TileData& link, View& tensor) {
+  static std::byte* locate(const Tile& box, const TileData& link, LayerView& tensor) {
     const auto& [data, extent, strides] = link.view;
     if (data == nullptr) return tensor.at(box);
     tensor.outer = strides[kPlanes];
@@ -160,13 +160,13 @@ class LayerStage : public Stage {
   }
 
   const Layer& layer_;
-  const Schedule& schedule_;
-  View source_;
-  View result_;
+  const LayerSchedule& schedule_;
+  LayerView source_;
+  LayerView result_;
   const Strided& bias_;
 
  private:
-  View link_view() const { return {.element_bytes = layer_.lane_bytes, .channel = 1}; }
+  LayerView link_view() const { return {.element_bytes = layer_.lane_bytes, .channel = 1}; }
 
   Lookahead lookahead_;
 };

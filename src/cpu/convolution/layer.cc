@@ -7,7 +7,7 @@
 namespace tilefold::cpu::convolution {
 namespace {
 
-Axis make_backward_axis(const Work& work, int index) {
+LayerAxis make_backward_axis(const Work& work, int index) {
   const auto& convolution = std::get<Convolution>(work.kind);
   const int64_t taps = convolution.kernel[index];
   const int64_t dilation = taps == 1 ? 1 : convolution.dilation[index];
@@ -23,16 +23,16 @@ Axis make_backward_axis(const Work& work, int index) {
           .input_origin = (taps - 1) * dilation - convolution.pad_before[index]};
 }
 
-Axis make_axis(const Work& work, int index) {
+LayerAxis make_axis(const Work& work, int index) {
   if (work.direction == Direction::backward) return make_backward_axis(work, index);
   const auto& convolution = std::get<Convolution>(work.kind);
-  Axis axis{.tensor_axis = index,
-            .input = work.source_size[index],
-            .output = work.result_size[index],
-            .kernel = convolution.kernel[index],
-            .stride = convolution.stride[index],
-            .dilation = convolution.dilation[index],
-            .pad = convolution.pad_before[index]};
+  LayerAxis axis{.tensor_axis = index,
+                 .input = work.source_size[index],
+                 .output = work.result_size[index],
+                 .kernel = convolution.kernel[index],
+                 .stride = convolution.stride[index],
+                 .dilation = convolution.dilation[index],
+                 .pad = convolution.pad_before[index]};
   // Padding can cut off most of a kernel. One tap stays even if none reaches an output.
   const int64_t kernel = convolution.kernel[index];
   const int64_t last_start = (axis.input - 1) * axis.stride - axis.pad;
@@ -53,22 +53,22 @@ Axis make_axis(const Work& work, int index) {
   return axis;
 }
 
-bool is_idle(const Axis& axis) { return axis.input == 1 && axis.output == 1; }
+bool is_idle(const LayerAxis& axis) { return axis.input == 1 && axis.output == 1; }
 
 }  // namespace
 
-Range Axis::reach(Range outputs) const {
+Range LayerAxis::reach(Range outputs) const {
   const int64_t first = outputs.begin * input_stride + input_origin + pad;
   const int64_t last = first + (outputs.size() - 1) * input_stride;
   return {ceil_divide(first - (taps - 1) * dilation, stride), floor_divide(last, stride) + 1};
 }
 
-Range Axis::window(Range outputs) const {
+Range LayerAxis::window(Range outputs) const {
   const Range reached = reach(outputs);
   return {clamped(reached.begin, 0, input), clamped(reached.end, 0, input)};
 }
 
-void Axis::find_runs(Range outputs, std::vector<CellRun>& runs) const {
+void LayerAxis::find_runs(Range outputs, std::vector<CellRun>& runs) const {
   runs.clear();
   for (int64_t phase = 0; phase < phases; ++phase) {
     const int64_t count = taps_of(phase);
@@ -92,19 +92,19 @@ void Axis::find_runs(Range outputs, std::vector<CellRun>& runs) const {
 }
 
 bool Layer::has_gaps() const {
-  return std::ranges::any_of(axes, [](const Axis& axis) { return axis.phases < axis.stride; });
+  return std::ranges::any_of(axes, [](const LayerAxis& axis) { return axis.phases < axis.stride; });
 }
 
-View Layer::view(const Strided& tensor) const {
-  View result{tensor.data, size_of(dtype), tensor.strides[0], tensor.strides[1]};
+LayerView Layer::view(const Strided& tensor) const {
+  LayerView result{tensor.data, size_of(dtype), tensor.strides[0], tensor.strides[1]};
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
     result.space[axis] = tensor.strides[2 + axes[axis].tensor_axis];
   }
   return result;
 }
 
-View Layer::weight_view(const Strided& weight) const {
-  View result = view(weight);
+LayerView Layer::weight_view(const Strided& weight) const {
+  LayerView result = view(weight);
   if (flips_taps) {
     result.data = result.at(0, 0, {axes[0].kernel - 1, axes[1].kernel - 1, axes[2].kernel - 1});
     for (int64_t& stride : result.space) stride = -stride;

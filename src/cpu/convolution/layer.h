@@ -35,7 +35,7 @@ struct CellRun {
   Range taps;  // Values of t. It may be empty.
 };
 
-struct Axis {
+struct LayerAxis {
   int tensor_axis = 0;  // 0 to 2, for depth to width.
   int64_t input = 1;
   int64_t output = 1;
@@ -72,7 +72,7 @@ struct Axis {
 };
 
 // A tensor's strides along the layer's axes.
-struct View {
+struct LayerView {
   std::byte* data = nullptr;
   int64_t element_bytes = 0;
   int64_t outer = 0;  // The batch, or a weight's input channels.
@@ -108,7 +108,7 @@ struct Layer {
   int64_t inputs = 1;  // Channels of a group.
   int64_t outputs = 1;
   // Axes on which nothing happens come first, so the last is the one to run along.
-  std::array<Axis, kMaxSpatialAxes> axes;
+  std::array<LayerAxis, kMaxSpatialAxes> axes;
   DType dtype = DType::float32;
   Layout layout = Layout::channels_first;
   // The weight is (outputs, inputs / groups, kernel...), as an ordinary convolution's is.
@@ -126,7 +126,7 @@ struct Layer {
   int64_t cores = 1;
   std::optional<int> alternative;  // See `Request`.
 
-  int64_t product_of(int64_t Axis::* figure) const {
+  int64_t product_of(int64_t LayerAxis::* figure) const {
     return saturating_product(saturating_product(axes[0].*figure, axes[1].*figure),
                               axes[2].*figure);
   }
@@ -135,7 +135,7 @@ struct Layer {
     return l2_bytes == 0 ? 512 << 10 : clamped(l2_bytes, 256 << 10, 2 << 20);
   }
   // Of the longest sum.
-  int64_t terms() const { return saturating_product(inputs, product_of(&Axis::most_taps)); }
+  int64_t terms() const { return saturating_product(inputs, product_of(&LayerAxis::most_taps)); }
   bool has_long_sums() const { return terms() > kTwoLevelTerms; }
   // How many terms are summed in registers at a time.
   int64_t block_length() const { return terms() <= 8192 || has_long_sums() ? 128 : 256; }
@@ -146,9 +146,9 @@ struct Layer {
   // Whether some outputs belong to no phase.
   bool has_gaps() const;
 
-  View view(const Strided& tensor) const;
+  LayerView view(const Strided& tensor) const;
   // It starts at the first taps, and `outer` runs over the inputs.
-  View weight_view(const Strided& weight) const;
+  LayerView weight_view(const Strided& weight) const;
   // Fills whole vectors with the bias of some of all result channels, or with zeros.
   void load_bias(const Copier& widen, const Strided& bias, Range channels, void* to) const;
 };

@@ -9,7 +9,7 @@ bool fits_beside_tile(const Layer& layer, double elements) {
   return elements * size_of(layer.dtype) <= Count(layer.cache_bytes() / 2);
 }
 
-bool is_distant(const Layer& layer, int64_t Axis::* extent, int64_t channels) {
+bool is_distant(const Layer& layer, int64_t LayerAxis::* extent, int64_t channels) {
   return layer.is_distant(Count(layer.batch) * Count(layer.groups) * Count(channels) *
                           Count(layer.product_of(extent)));
 }
@@ -21,7 +21,7 @@ bool is_fetched_ahead(const Layer& layer, double elements, double run) {
   return fits_beside_tile(layer, elements) && run * size_of(layer.dtype) >= kShortestRunBytes;
 }
 
-void fetch_box(Prefetcher& prefetcher, const View& tensor, const TileSize& extent) {
+void fetch_box(Prefetcher& prefetcher, const LayerView& tensor, const TileSize& extent) {
   const auto [outer, depth, height, width, channels] = extent;
   const auto [down, across, along] = tensor.space;
   // The prefetcher takes the axes in the order of memory.
@@ -41,15 +41,15 @@ Lookahead::Lookahead(const Layer& layer)
       // A depthwise layer has its groups as outputs, and reads as many channels.
       fetches_source_(
           !layer.reads_link &&
-          is_distant(layer, &Axis::input, layer.inputs > 1 ? layer.inputs : layer.outputs)),
-      fetches_result_(!layer.writes_link && is_distant(layer, &Axis::output, layer.outputs)) {
-  for (const Axis& axis : layer.axes) taps_ *= useful_pairs(axis) / Count(axis.output);
+          is_distant(layer, &LayerAxis::input, layer.inputs > 1 ? layer.inputs : layer.outputs)),
+      fetches_result_(!layer.writes_link && is_distant(layer, &LayerAxis::output, layer.outputs)) {
+  for (const LayerAxis& axis : layer.axes) taps_ *= useful_pairs(axis) / Count(axis.output);
 }
 
-void Lookahead::add(const View& tensor, const Tile& box) {
+void Lookahead::add(const LayerView& tensor, const Tile& box) {
   const TileSize extent = extent_of(box);
   if (product(extent) <= 0 || !fits_beside_tile(layer_, Count(product(extent)))) return;
-  View rest = tensor;
+  LayerView rest = tensor;
   rest.data = tensor.at(box);
   fetch_box(prefetcher_, rest, extent);
 }

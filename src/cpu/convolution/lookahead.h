@@ -16,7 +16,7 @@ namespace tilefold::cpu::convolution {
 bool is_fetched_ahead(const Layer& layer, double elements, double run);
 
 // Adds the box that starts at the tensor's first element.
-void fetch_box(Prefetcher& prefetcher, const View& tensor, const TileSize& extent);
+void fetch_box(Prefetcher& prefetcher, const LayerView& tensor, const TileSize& extent);
 
 class Lookahead {
  public:
@@ -26,17 +26,17 @@ class Lookahead {
 
   void clear() { prefetcher_.clear(); }
   // What is added last is fetched first.
-  void add_source(const View& tensor, const Tile& box) {
+  void add_source(const LayerView& tensor, const Tile& box) {
     if (fetches_source_) add(tensor, box);
   }
-  void add_result(const View& tensor, const Tile& box) {
+  void add_result(const LayerView& tensor, const Tile& box) {
     if (fetches_result_) add(tensor, box);
   }
   // Spreads the fetches over a tile's products with this many input channels.
   Prefetcher* start(const Tile& tile, int64_t inputs);
 
  private:
-  void add(const View& tensor, const Tile& box);
+  void add(const LayerView& tensor, const Tile& box);
 
   const Layer& layer_;
   bool fetches_source_;

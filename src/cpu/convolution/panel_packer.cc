@@ -6,7 +6,7 @@
 namespace tilefold::cpu::convolution {
 namespace {
 
-void pack_panel(const Layer& layer, const PanelOrder& order, const View& weight, int64_t panel,
+void pack_panel(const Layer& layer, const PanelOrder& order, const LayerView& weight, int64_t panel,
                 std::byte* to) {
   const int64_t first_output = panel % order.count * order.width;
   const int64_t first_input = panel / order.count % order.chunks * order.chunk;
@@ -44,7 +44,7 @@ PanelOrder::PanelOrder(const Layer& layer, const Panels& panels)
 
 void pack_panels(const Layer& layer, const PanelOrder& order, const Strided& weight, Range panels,
                  void* to) {
-  View view = layer.weight_view(weight);
+  LayerView view = layer.weight_view(weight);
   if (order.depthwise) view.channel = weight.strides[0];
   for (int64_t index = 0; index < panels.size(); ++index) {
     pack_panel(layer, order, view, panels.begin + index,

@@ -24,7 +24,7 @@ std::optional<Sizes> choose_taps_at_once(const Layer& layer) {
     Sizes taps{};
     int64_t room = span;
     for (int index = kMaxSpatialAxes - 1; index >= 0; --index) {
-      const Axis& axis = layer.axes[index];
+      const LayerAxis& axis = layer.axes[index];
       taps[index] = lesser((room - 1) / axis.step + 1, axis.taps_inside());
       room /= span_of_taps(axis, taps[index], 1);
     }
@@ -46,11 +46,11 @@ class TileModel {
         chunks_(pieces(layer.inputs, panels.chunk)),
         read_channels_(panels.depthwise ? channels_ : Count(panels.chunk).value),
         all_vectors_(Count(layer.groups) * pieces(layer.outputs, layer.lanes)),
-        all_rows_(Count(layer.batch) * Count(layer.product_of(&Axis::output))),
+        all_rows_(Count(layer.batch) * Count(layer.product_of(&LayerAxis::output))),
         tiles_(Count(layer.groups) * pieces(layer.batch, samples_) *
                pieces(layer.outputs, channels_)) {
     for (int index = 0; index < kMaxSpatialAxes; ++index) {
-      const Axis& axis = layer.axes[index];
+      const LayerAxis& axis = layer.axes[index];
       const double box = box_[index] = Count(size[kDepth + index]);
       window_[index] = std::min<double>(reach_of(axis, box), Count(axis.input));
       if (panels.taps_at_once) {
@@ -66,7 +66,7 @@ class TileModel {
     }
     if (panels.taps_at_once) {
       parts_ = tap_parts(layer, *panels.taps_at_once);
-      stagings_ = parts_ * Count(layer.product_of(&Axis::phases));
+      stagings_ = parts_ * Count(layer.product_of(&LayerAxis::phases));
     }
     read_rows_ = samples_ * window_[0] * window_[1] * window_[2];
     written_rows_ = samples_ * box_[0] * box_[1] * box_[2];
@@ -90,7 +90,7 @@ class TileModel {
     const Tally each_full_tile = once.times(all_outputs() / (written_rows_ * channels_));
     count_traffic(each_full_tile);
     count_copies(each_full_tile);
-    const double weights = Count(layer_.product_of(&Axis::taps)) * Count(layer_.inputs) *
+    const double weights = Count(layer_.product_of(&LayerAxis::taps)) * Count(layer_.inputs) *
                            all_vectors_ * Count(layer_.lanes);
     if (written_rows_ < all_rows_) {
       count_packing(once, layer_, weights);
@@ -111,7 +111,7 @@ class TileModel {
 
   void count_arithmetic(const Tally& tally) const {
     double pairs = Count(layer_.batch);
-    for (const Axis& axis : layer_.axes) pairs *= useful_pairs(axis);
+    for (const LayerAxis& axis : layer_.axes) pairs *= useful_pairs(axis);
     const double adds = pairs * Count(layer_.inputs) * all_vectors_;
     if (panels_.depthwise) {
       tally.add(CostTerm::product_elementwise_add, adds);
@@ -139,7 +139,7 @@ class TileModel {
     product.add(CostTerm::product_listed_segment, phase_taps_ * chunks_);
     product.add(CostTerm::product_call, chunks_ * parts_ * (1 + pieces(channels_, panels_.width)));
     const double taps =
-        std::min<double>(Count(layer_.product_of(&Axis::taps)), products_ * phase_taps_);
+        std::min<double>(Count(layer_.product_of(&LayerAxis::taps)), products_ * phase_taps_);
     const double weights = taps * tap_vectors * Count(layer_.lanes);
     count_spills(tile, layer_, weights, weights * Count(layer_.lane_bytes) + working_bytes());
   }
@@ -150,20 +150,20 @@ class TileModel {
     const double staged = read_rows_ * read_channels_;
     if (!layer_.reads_link) {
       count_memory(tile.times(chunks_ * stagings_), layer_, staged,
-                   contiguous_run(layer_, &Axis::input, window_, read_channels_, all_read),
-                   Count(layer_.batch) * Count(layer_.product_of(&Axis::input)) * all_read);
+                   contiguous_run(layer_, &LayerAxis::input, window_, read_channels_, all_read),
+                   Count(layer_.batch) * Count(layer_.product_of(&LayerAxis::input)) * all_read);
     }
     if (!layer_.writes_link) {
       const double written = written_rows_ * channels_;
-      double run =
-          contiguous_run(layer_, &Axis::output, box_, channels_, layer_.groups * layer_.outputs);
+      double run = contiguous_run(layer_, &LayerAxis::output, box_, channels_,
+                                  layer_.groups * layer_.outputs);
       // Written in place, a phase at a time, the positions are apart unless they have been fetched.
       const bool skips = layer_.layout == Layout::channels_last && layer_.axes[2].stride > 1;
       if (skips && !is_fetched_ahead(layer_, written, run)) run = channels_;
       count_memory(tile, layer_, written, run, all_outputs());
     }
     const double passes = (panels_.depthwise ? 1 : pieces(channels_, panels_.width)) *
-                          Count(layer_.product_of(&Axis::phases));
+                          Count(layer_.product_of(&LayerAxis::phases));
     count_spills(tile, layer_, chunks_ * (staged * passes + 2 * sum_lanes()), working_bytes());
   }
 
@@ -171,8 +171,8 @@ class TileModel {
     const Tally reading = tile.times(layer_.reads_link ? 0 : stagings_);
     const Tally writing = tile.times(layer_.writes_link ? 0 : 1);
     if (layer_.layout != Layout::channels_last) {
-      const double read_run = contiguous_run(layer_, &Axis::input, window_, 1, 1);
-      const double written_run = contiguous_run(layer_, &Axis::output, box_, 1, 1);
+      const double read_run = contiguous_run(layer_, &LayerAxis::input, window_, 1, 1);
+      const double written_run = contiguous_run(layer_, &LayerAxis::output, box_, 1, 1);
       count_transposition(reading.times(chunks_ * read_rows_ / read_run), layer_, read_channels_,
                           read_run);
       count_transposition(writing.times(written_rows_ / written_run), layer_, channels_,
@@ -218,9 +218,10 @@ Admission admit(const Layer& layer, const Panels& panels, Range samples) {
 // outputs, and the weights of one phase between the two. INT64_MAX if that overflows.
 int64_t n2h_working_bytes(const Layer& layer, const Panels& panels) {
   const auto add = [](int64_t a, int64_t b) { return a > INT64_MAX - b ? INT64_MAX : a + b; };
-  const int64_t sample = add(saturating_product(layer.product_of(&Axis::input), panels.chunk),
-                             saturating_product(layer.product_of(&Axis::output), panels.width));
-  const int64_t weights = layer.product_of(&Axis::most_taps) * panels.chunk * panels.width;
+  const int64_t sample =
+      add(saturating_product(layer.product_of(&LayerAxis::input), panels.chunk),
+          saturating_product(layer.product_of(&LayerAxis::output), panels.width));
+  const int64_t weights = layer.product_of(&LayerAxis::most_taps) * panels.chunk * panels.width;
   return saturating_product(add(saturating_product(sample, lesser(layer.batch, 4)), weights),
                             layer.lane_bytes);
 }
@@ -233,7 +234,7 @@ Panels make_panels(const Layer& layer, bool depthwise) {
   const int64_t vectors = ceil_divide(layer.outputs, layer.lanes);
   const int64_t widest = block_vectors(vector_registers(layer.target), kMaxBlockRows - 2);
   // A phase's part of a panel is read once for every few rows, so it must stay in L2.
-  const int64_t chunk = clamped(1024 / layer.product_of(&Axis::most_taps), 32, 256);
+  const int64_t chunk = clamped(1024 / layer.product_of(&LayerAxis::most_taps), 32, 256);
   const int64_t width = ceil_divide(vectors, ceil_divide(vectors, widest)) * layer.lanes;
   if (!taps_at_once) return {.chunk = chunk_channels(layer, chunk), .width = width};
   const auto most_chunks = static_cast<int64_t>(kMaxProducts / tap_parts(layer, *taps_at_once));

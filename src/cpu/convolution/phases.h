@@ -36,7 +36,7 @@ struct Panels {
 };
 
 // The inputs along an axis that `taps` taps of one phase read for this many outputs.
-inline int64_t span_of_taps(const Axis& axis, int64_t taps, int64_t outputs) {
+inline int64_t span_of_taps(const LayerAxis& axis, int64_t taps, int64_t outputs) {
   return ceil_divide(outputs, axis.stride) + (taps - 1) * axis.step;
 }
 
@@ -63,7 +63,8 @@ class PhasesKernel : public Kernel {
   virtual std::unique_ptr<Stage> make_stage(const Buffers& buffers) const = 0;
 };
 
-std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer, const Schedule& schedule,
+std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer,
+                                                       const LayerSchedule& schedule,
                                                        const Panels& panels);
 
 }  // namespace tilefold::cpu::convolution

@@ -22,7 +22,7 @@ struct Block {
       : origin{box[kDepth].begin, box[kHeight].begin, box[kWidth].begin},
         extent{box[kDepth].size(), box[kHeight].size(), box[kWidth].size()} {}
 
-  void place(const View& tensor, std::byte* first) {
+  void place(const LayerView& tensor, std::byte* first) {
     data = reinterpret_cast<Lane*>(first);
     sample_stride = tensor.outer;
     strides = tensor.space;
@@ -270,7 +270,7 @@ class PhasesStage final : public LayerStage {
     int64_t first_output = 0;
     rows_ = samples_.size();
     for (int index = 0; index < kMaxSpatialAxes; ++index) {
-      const Axis& axis = layer_.axes[index];
+      const LayerAxis& axis = layer_.axes[index];
       const CellRun& run = runs[index];
       const int64_t input = axis.input_of(run.cells.begin, run.taps.begin);
       first_input += (input - input_.origin[index]) * input_steps[index];
@@ -360,7 +360,7 @@ class PhasesStage final : public LayerStage {
 template <class Lane>
 class KernelOfLanes final : public PhasesKernel {
  public:
-  KernelOfLanes(const Layer& layer, const Schedule& schedule, const Panels& panels)
+  KernelOfLanes(const Layer& layer, const LayerSchedule& schedule, const Panels& panels)
       : kit_(layer, schedule), order_(layer, panels) {}
 
   void run(const Buffers& given, const RunOptions& options) const override {
@@ -407,7 +407,8 @@ class KernelOfLanes final : public PhasesKernel {
 
 }  // namespace
 
-std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer, const Schedule& schedule,
+std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer,
+                                                       const LayerSchedule& schedule,
                                                        const Panels& panels) {
   return make_kernel<KernelOfLanes, PhasesKernel>(layer, schedule, panels);
 }

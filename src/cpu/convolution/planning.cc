@@ -101,7 +101,7 @@ class Search {
 
 }  // namespace
 
-std::vector<Fact> Schedule::facts(const Layer& layer) const {
+std::vector<Fact> LayerSchedule::facts(const Layer& layer) const {
   Tiling shown = tiling;
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
     shown.extent[kDepth + layer.axes[axis].tensor_axis] = tiling.extent[kDepth + axis];
@@ -116,7 +116,7 @@ std::vector<Fact> Schedule::facts(const Layer& layer) const {
   cost.describe(threads, facts);
   if (layer.alternative) cost.describe_counts(facts);
   facts.push_back({"index_bits", int64_t{64}});
-  facts.push_back({"phases", layer.product_of(&Axis::phases)});
+  facts.push_back({"phases", layer.product_of(&LayerAxis::phases)});
   return facts;
 }
 
@@ -125,8 +125,9 @@ TileSize output_extent(const Layer& layer) {
   return {layer.batch, depth.output, height.output, width.output, layer.outputs};
 }
 
-std::optional<Schedule> find_schedule(const Layer& layer, const TileRules& rules,
-                                      const std::function<Estimate(const TileSize&)>& estimate) {
+std::optional<LayerSchedule> find_schedule(
+    const Layer& layer, const TileRules& rules,
+    const std::function<Estimate(const TileSize&)>& estimate) {
   const Search search(layer, rules, estimate);
   std::optional<Candidate> best = search.best_for_one_core();
   if (!best) return std::nullopt;
@@ -137,7 +138,7 @@ std::optional<Schedule> find_schedule(const Layer& layer, const TileRules& rules
   const Cost cost = best->estimate.cost;
   const int64_t threads = useful_cores(cost.total_ns(), layer.cores);
   if (threads > 1) best = search.best_for_cores(*best, Count(threads));
-  return Schedule{{output_extent(layer), best->size}, threads, cost, best->estimate.bytes};
+  return LayerSchedule{{output_extent(layer), best->size}, threads, cost, best->estimate.bytes};
 }
 
 Declined decline_large_tile() {
@@ -146,7 +147,7 @@ Declined decline_large_tile() {
 
 double window_elements(const Layer& layer) {
   double elements = 1;
-  for (const Axis& axis : layer.axes) {
+  for (const LayerAxis& axis : layer.axes) {
     elements *= std::min<double>(reach_of(axis, 1), Count(axis.input));
   }
   return elements;
@@ -169,12 +170,12 @@ double pieces(Count extent, Count size) {
   return whole * size < extent ? whole + 1 : whole;
 }
 
-double useful_pairs(const Axis& axis) {
+double useful_pairs(const LayerAxis& axis) {
   const double taps = Count(axis.taps);
   return std::min(Count(axis.input) * taps, pieces(axis.output, axis.stride) * taps);
 }
 
-double reach_of(const Axis& axis, Count outputs) {
+double reach_of(const LayerAxis& axis, Count outputs) {
   return pieces(
       (outputs - 1) * Count(axis.input_stride) + Count((axis.taps - 1) * axis.dilation + 1),
       axis.stride);
@@ -203,8 +204,8 @@ void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count 
   tally.add(CostTerm::copy_vector, rows * pieces(length, layer.lanes));
 }
 
-double contiguous_run(const Layer& layer, int64_t Axis::* extent, const std::array<double, 3>& box,
-                      Count channels, Count all_channels) {
+double contiguous_run(const Layer& layer, int64_t LayerAxis::* extent,
+                      const std::array<double, 3>& box, Count channels, Count all_channels) {
   const bool last = layer.layout == Layout::channels_last;
   double run = last ? channels.value : 1;
   if (last && channels < all_channels) return run;

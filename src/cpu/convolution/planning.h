@@ -31,7 +31,7 @@ struct TileRules {
   TileSize unit{};  // Any size but the largest is a multiple of this.
 };
 
-struct Schedule {
+struct LayerSchedule {
   Tiling tiling;
   int64_t threads = 1;
   Cost cost;
@@ -44,8 +44,9 @@ TileSize output_extent(const Layer& layer);
 
 // Starts from the largest tile and keeps halving the axis that costs least to cut. None if even
 // the smallest passes `kMaxTileBytes`.
-std::optional<Schedule> find_schedule(const Layer& layer, const TileRules& rules,
-                                      const std::function<Estimate(const TileSize&)>& estimate);
+std::optional<LayerSchedule> find_schedule(
+    const Layer& layer, const TileRules& rules,
+    const std::function<Estimate(const TileSize&)>& estimate);
 
 Declined decline_large_tile();
 
@@ -73,15 +74,15 @@ struct Count {
 
 double pieces(Count extent, Count size);
 // The pairs of an input and a tap that reach an output, roughly.
-double useful_pairs(const Axis& axis);
+double useful_pairs(const LayerAxis& axis);
 // The most inputs that this many outputs would read if the input had no ends.
-double reach_of(const Axis& axis, Count outputs);
+double reach_of(const LayerAxis& axis, Count outputs);
 // Moving a matrix through a `Copier` that transposes it, or that copies rows of this length.
 void count_transposition(const Tally& tally, const Layer& layer, Count rows, Count columns);
 void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count length);
 // How many elements lie together in memory, of a box in a dense tensor of the layer's layout.
-double contiguous_run(const Layer& layer, int64_t Axis::* extent, const std::array<double, 3>& box,
-                      Count channels, Count all_channels);
+double contiguous_run(const Layer& layer, int64_t LayerAxis::* extent,
+                      const std::array<double, 3>& box, Count channels, Count all_channels);
 // Reading or writing this many elements of a tensor of `tensor_elements`, in runs of `run`.
 void count_memory(const Tally& tally, const Layer& layer, Count elements, Count run,
                   Count tensor_elements);

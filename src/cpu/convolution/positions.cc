@@ -9,7 +9,7 @@ namespace tilefold::cpu::convolution {
 namespace {
 
 // Phases that start in different cells make a plane longer by as much as they lie apart.
-double lag(const Axis& axis) {
+double lag(const LayerAxis& axis) {
   const int64_t last = axis.output_of(axis.phases - 1, 0);
   return Count(floor_divide(last, axis.stride) - floor_divide(-axis.pad, axis.stride));
 }
@@ -31,7 +31,7 @@ class TileModel {
         has_whole_rows_(size[kWidth] >= width_.output),
         tiles_(Count(layer.batch * layer.groups) * pieces(layer.outputs, channels_)) {
     for (int index = 0; index < kMaxSpatialAxes; ++index) {
-      const Axis& axis = layer.axes[index];
+      const LayerAxis& axis = layer.axes[index];
       window_[index] = std::min<double>(reach_of(axis, box_[index]), Count(axis.input));
       tiles_ *= pieces(axis.output, box_[index]);
     }
@@ -69,16 +69,16 @@ class TileModel {
   double written() const { return channels_ * box_[0] * box_[1] * box_[2]; }
   double all_outputs() const {
     return Count(layer_.batch * layer_.groups * layer_.outputs) *
-           Count(layer_.product_of(&Axis::output));
+           Count(layer_.product_of(&LayerAxis::output));
   }
   double weights_per_channel() const {
-    return Count(layer_.product_of(&Axis::taps)) * Count(layer_.inputs);
+    return Count(layer_.product_of(&LayerAxis::taps)) * Count(layer_.inputs);
   }
   double working_bytes() const { return (staged_ + sums_) * Count(layer_.lane_bytes); }
 
   // For one slice of the depth.
   void count_products(const Tally& slice) const {
-    const Axis& depth = layer_.axes[0];
+    const LayerAxis& depth = layer_.axes[0];
     const bool uneven_rows = height_.taps_of(height_.phases - 1) != height_.most_taps;
     const bool uneven_cells = width_.taps_of(width_.phases - 1) != width_.most_taps;
     const double bundles = (uneven_rows ? 2 : 1) * (uneven_cells ? 2 : 1);
@@ -102,11 +102,11 @@ class TileModel {
   void count_traffic(const Tally& tile) const {
     const int64_t all_read = layer_.groups * layer_.inputs;
     count_memory(tile.times(chunks_), layer_, read() / chunks_,
-                 contiguous_run(layer_, &Axis::input, window_, chunk_, all_read),
-                 Count(layer_.batch * all_read) * Count(layer_.product_of(&Axis::input)));
+                 contiguous_run(layer_, &LayerAxis::input, window_, chunk_, all_read),
+                 Count(layer_.batch * all_read) * Count(layer_.product_of(&LayerAxis::input)));
     count_memory(
         tile, layer_, written(),
-        contiguous_run(layer_, &Axis::output, box_, channels_, layer_.groups * layer_.outputs),
+        contiguous_run(layer_, &LayerAxis::output, box_, channels_, layer_.groups * layer_.outputs),
         all_outputs());
     const double weights = weights_per_channel() * channels_;
     count_spills(tile, layer_, 2 * chunks_ * (staged_ + sums_), working_bytes());
@@ -146,8 +146,8 @@ class TileModel {
   }
 
   const Layer& layer_;
-  const Axis& height_;
-  const Axis& width_;
+  const LayerAxis& height_;
+  const LayerAxis& width_;
   double chunk_;
   double chunks_;
   double channels_;
@@ -170,7 +170,7 @@ Admission admit_positions(const Layer& layer) {
   if (!phases_admits(layer)) return decline_large_tile();
   // A sum is listed as a segment for each tap or, with one input channel, for each row of taps.
   const int64_t segments =
-      layer.product_of(&Axis::most_taps) / (layer.inputs == 1 ? layer.axes[2].most_taps : 1);
+      layer.product_of(&LayerAxis::most_taps) / (layer.inputs == 1 ? layer.axes[2].most_taps : 1);
   if (segments > kMaxSegments) {
     return decline("lists at most {} taps for an output, got {}", kMaxSegments, segments);
   }

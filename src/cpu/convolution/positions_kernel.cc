@@ -42,7 +42,7 @@ struct Bundle {
   std::vector<Phase> phases;  // The lag never falls.
 };
 
-std::vector<Bundle> bundles_of(const Axis& axis) {
+std::vector<Bundle> bundles_of(const LayerAxis& axis) {
   std::vector<Bundle> bundles;
   for (int64_t phase = 0; phase < axis.phases; ++phase) {
     if (bundles.empty() || bundles.back().taps != axis.taps_of(phase)) {
@@ -64,7 +64,7 @@ struct Span {
   int64_t after = 0;
 
   Span() = default;
-  Span(const Axis& axis, Range outputs) : cells(ceil_divide(outputs.size(), axis.stride)) {
+  Span(const LayerAxis& axis, Range outputs) : cells(ceil_divide(outputs.size(), axis.stride)) {
     const Range reach = axis.reach({outputs.begin, outputs.begin + cells * axis.stride});
     origin = outputs.begin / axis.stride - reach.begin;
     before = clamped(0, reach.begin, reach.end) - reach.begin;
@@ -183,7 +183,7 @@ class PositionsStage final : public LayerStage {
       for (const Bundle& widths : width_bundles_) add_product(heights, widths, length);
     }
     // A lone input channel would make segments of one term, so they run along the taps instead.
-    const Axis& along = layer_.axes[2];
+    const LayerAxis& along = layer_.axes[2];
     terms_ = layer_.inputs == 1 ? Terms(layer_.block_length(), along.period, -along.step)
                                 : Terms(layer_.block_length(), 1, input_channel_);
   }
@@ -256,7 +256,7 @@ class PositionsStage final : public LayerStage {
 
   void multiply(const CellRun& run, const Rows& rows, const Lane* weights, bool first_chunk,
                 int64_t first_input, int64_t first_output) const {
-    const Axis& depth = layer_.axes[0];
+    const LayerAxis& depth = layer_.axes[0];
     for (int64_t cell = run.cells.begin; cell < run.cells.end; ++cell) {
       const int64_t input = cell - run.taps.begin * depth.step - first_input;
       kit_.multiply.broadcast(
@@ -354,7 +354,7 @@ struct Handover : detail::Packing {
 template <class Lane>
 class PositionsKernel : public Kernel {
  public:
-  PositionsKernel(const Layer& layer, const Schedule& schedule, int64_t chunk)
+  PositionsKernel(const Layer& layer, const LayerSchedule& schedule, int64_t chunk)
       : kit_(layer, schedule), order_(layer, chunk) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
@@ -381,7 +381,7 @@ class PositionsKernel : public Kernel {
     const int64_t chunks = layer.groups * order_.chunks;
     const int64_t lanes = saturating_product(chunks, order_.size);
     auto packed = std::make_shared<const PackedLanes<Lane>>(lanes);
-    const View view = layer.weight_view(weight);
+    const LayerView view = layer.weight_view(weight);
     std::atomic<bool> finite = true;
     const int64_t threads = useful_cores(0.2 * Count(lanes), kit_.schedule.threads);
     parallel_for(chunks, threads, options, [&](Range range) {
@@ -399,7 +399,7 @@ class PositionsKernel : public Kernel {
     return handover;
   }
 
-  void pack_chunk(const View& weight, int64_t chunk, Lane* to) const {
+  void pack_chunk(const LayerView& weight, int64_t chunk, Lane* to) const {
     const Layer& layer = kit_.layer;
     const int64_t first_input = chunk % order_.chunks * order_.chunk;
     const int64_t inputs = lesser(order_.chunk, layer.inputs - first_input);
@@ -418,8 +418,8 @@ class PositionsKernel : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer, const Schedule& schedule,
-                                                    int64_t chunk) {
+std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer,
+                                                    const LayerSchedule& schedule, int64_t chunk) {
   return make_kernel<PositionsKernel>(layer, schedule, chunk);
 }
 

@@ -73,8 +73,8 @@ class StripKernel : public Kernel {
   int64_t table_bytes() const override;
   const StripPlan& plan() const { return plan_; }
   template <class Real>
-  const Tables<Real>& tables() const {
-    return std::get<Lazy<Tables<Real>>>(tables_).get(plan_.maps(), plan_.lanes);
+  const StripTables<Real>& tables() const {
+    return std::get<Lazy<StripTables<Real>>>(tables_).get(plan_.maps(), plan_.lanes);
   }
 
  protected:
@@ -85,7 +85,7 @@ class StripKernel : public Kernel {
 
  private:
   StripPlan plan_;
-  std::tuple<Lazy<Tables<float>>, Lazy<Tables<double>>> tables_;
+  std::tuple<Lazy<StripTables<float>>, Lazy<StripTables<double>>> tables_;
 };
 
 // What the template's stages have in common. They write integers or sums as wide as a lane.

@@ -71,7 +71,7 @@ int64_t kept_table_bytes(const AxisMap& map) {
 }
 
 template <class Real>
-Tables<Real>::Tables(const AxisMaps& maps, int64_t lanes) {
+StripTables<Real>::StripTables(const AxisMaps& maps, int64_t lanes) {
   const auto keep = [&](auto& table, const AxisMap& map) {
     if (kept_table_bytes(map) > 0) table.emplace(map, Range{0, map.result_size}, lanes);
   };
@@ -92,8 +92,8 @@ void TileTables<Real>::cover(Range depth, Range height, Range width) {
   width_ = find(kept_.width, own_.width, maps_[2], width);
 }
 
-template struct Tables<float>;
-template struct Tables<double>;
+template struct StripTables<float>;
+template struct StripTables<double>;
 template class TileTables<float>;
 template class TileTables<double>;
 

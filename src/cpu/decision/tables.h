@@ -87,10 +87,10 @@ int64_t table_bytes(const AxisMap& map, int64_t outputs);
 int64_t kept_table_bytes(const AxisMap& map);
 
 template <class Real>
-struct Tables {
-  Tables() = default;
+struct StripTables {
+  StripTables() = default;
   // Those that a plan keeps.
-  Tables(const AxisMaps& maps, int64_t lanes);
+  StripTables(const AxisMaps& maps, int64_t lanes);
 
   std::optional<RowTable<Real>> depth;
   std::optional<RowTable<Real>> height;
@@ -101,7 +101,7 @@ struct Tables {
 template <class Real>
 class TileTables {
  public:
-  TileTables(const AxisMaps& maps, int64_t lanes, const Tables<Real>& kept)
+  TileTables(const AxisMaps& maps, int64_t lanes, const StripTables<Real>& kept)
       : maps_(maps), lanes_(lanes), kept_(kept) {}
 
   void cover(Range depth, Range height, Range width);
@@ -112,8 +112,8 @@ class TileTables {
  private:
   const AxisMaps& maps_;
   int64_t lanes_;
-  const Tables<Real>& kept_;
-  Tables<Real> own_;
+  const StripTables<Real>& kept_;
+  StripTables<Real> own_;
   const RowTable<Real>* depth_ = nullptr;
   const RowTable<Real>* height_ = nullptr;
   const ColumnTable<Real>* width_ = nullptr;

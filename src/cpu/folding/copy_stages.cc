@@ -7,7 +7,7 @@ namespace tilefold::cpu::folding {
 using convolution::Count;
 using convolution::Layer;
 
-void count_copy(const Tally& tally, const Layer& layer, int64_t convolution::Axis::* extent,
+void count_copy(const Tally& tally, const Layer& layer, int64_t convolution::LayerAxis::* extent,
                 const TileSize& box, int64_t channels) {
   const std::array<double, 3> space{Count(box[kDepth]), Count(box[kHeight]), Count(box[kWidth])};
   const double positions = Count(box[kPlanes]) * space[0] * space[1] * space[2];
@@ -30,7 +30,7 @@ CopyStage::CopyStage(const Layer& layer, const Strided& tensor)
 
 double CopyStage::cost_ns(const Tile& tile) const {
   Cost cost(layer_.target);
-  count_copy(Tally(cost), layer_, &convolution::Axis::output, extent_of(tile),
+  count_copy(Tally(cost), layer_, &convolution::LayerAxis::output, extent_of(tile),
              tile[kChannels].size());
   return cost.total_ns();
 }

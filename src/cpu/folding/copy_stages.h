@@ -19,7 +19,7 @@ class CopyStage : public Stage {
   CopyStage(const convolution::Layer& layer, const Strided& tensor);
 
   const convolution::Layer& layer_;
-  const convolution::View tensor_;
+  const convolution::LayerView tensor_;
   const convolution::Copiers copy_;
 };
 
@@ -59,6 +59,6 @@ class StoreStage final : public CopyStage {
 // What these stages count for moving a box between a tensor of the layer's layout and a link.
 // The tensor has the sizes that `extent` names, and this many channels.
 void count_copy(const Tally& tally, const convolution::Layer& layer,
-                int64_t convolution::Axis::* extent, const TileSize& box, int64_t channels);
+                int64_t convolution::LayerAxis::* extent, const TileSize& box, int64_t channels);
 
 }  // namespace tilefold::cpu::folding

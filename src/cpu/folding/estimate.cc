@@ -125,7 +125,7 @@ Estimate ChainModel::estimate_folded(const Schedule& passes) const {
     }
     layer.axes[axis].output = work_.result_size[axis];
   }
-  count_copy(tile, layer, &convolution::Axis::output, size_, work_.result_channels);
+  count_copy(tile, layer, &convolution::LayerAxis::output, size_, work_.result_channels);
   return estimate;
 }
 
@@ -159,7 +159,7 @@ Estimate ChainModel::estimate_plain(const Schedule& passes) const {
     }
     layer.axes[axis].input = work_.source_size[axis];
   }
-  count_copy(tile, layer, &convolution::Axis::input, whole(fresh_inputs_, kOnce, channels),
+  count_copy(tile, layer, &convolution::LayerAxis::input, whole(fresh_inputs_, kOnce, channels),
              work_.source_channels);
   return estimate;
 }

@@ -66,7 +66,7 @@ class Planner {
       : work_(request.work), machine_(request.platform) {
     plan_.order = order;
     plan_.layer = layer;
-    std::ranges::sort(plan_.layer.axes, {}, &convolution::Axis::tensor_axis);
+    std::ranges::sort(plan_.layer.axes, {}, &convolution::LayerAxis::tensor_axis);
     plan_.layer.weight_lists_outputs_first = true;
     plan_.layer.flips_taps = order == Order::plain;
     (order == Order::folded ? plan_.layer.writes_link : plan_.layer.reads_link) = true;
@@ -90,7 +90,7 @@ class Planner {
   }
 
  private:
-  using Found = std::optional<convolution::Schedule>;
+  using Found = std::optional<convolution::LayerSchedule>;
 
   // Its tiles are those of the whole chain.
   Layer with_result_size() const {
@@ -144,7 +144,7 @@ class Planner {
     return best.has_value();
   }
 
-  void adopt(const convolution::Schedule& schedule) {
+  void adopt(const convolution::LayerSchedule& schedule) {
     const ChainModel model(work_, plan_, machine_, schedule.tiling.size);
     plan_.products = schedule;
     Tiling& products = plan_.products.tiling;
@@ -194,7 +194,7 @@ class Planner {
     return std::round(Count(work_.batch) * (products + resize));
   }
 
-  std::vector<Fact> facts(const convolution::Schedule& schedule) const {
+  std::vector<Fact> facts(const convolution::LayerSchedule& schedule) const {
     std::vector<Fact> facts{{"multiply_adds_folded", multiply_adds(Order::folded)},
                             {"multiply_adds_plain", multiply_adds(Order::plain)},
                             {"passes", plan_.resize.schedule.to_string()},

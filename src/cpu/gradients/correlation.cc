@@ -11,7 +11,7 @@ namespace tilefold::cpu::gradients {
 namespace {
 
 using convolution::Copier;
-using Tensor = convolution::View;
+using Tensor = convolution::LayerView;
 
 Range overlap(Range one, Range other) {
   const int64_t begin = greater(one.begin, other.begin);

@@ -55,7 +55,7 @@ class ImageKernel final : public Kernel {
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     const auto& resize = std::get<ImageResize>(work_.kind);
-    const Tables& tables = tables_.get(resize);
+    const ImageTables& tables = tables_.get(resize);
     const int64_t channels = work_.source_channels;
     const int64_t result_bytes = size_of(work_.dtype);
     Patch source = patch_of(buffers.source, work_.source_size, channels, 1)
@@ -92,7 +92,7 @@ class ImageKernel final : public Kernel {
   }
 
   int64_t table_bytes() const override {
-    if (const Tables* tables = tables_.if_built()) return tables->bytes();
+    if (const ImageTables* tables = tables_.if_built()) return tables->bytes();
     const auto& resize = std::get<ImageResize>(work_.kind);
     const auto bytes = [](const ImageAxis& axis) {
       return axis.kept.size() * (int64_t{sizeof(Window)} + longest_window(axis) * 4);
@@ -121,7 +121,7 @@ class ImageKernel final : public Kernel {
   Work work_;
   Primitives primitives_;
   int64_t cores_;
-  Lazy<Tables> tables_;
+  Lazy<ImageTables> tables_;
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ namespace tilefold::cpu::image {
 // What all the stages of one run share.
 struct Job {
   const ImageResize& resize;
-  const Tables& tables;
+  const ImageTables& tables;
   const Primitives& primitives;
   DType dtype;  // The result's.
   // Of the first image. The result is only the kept part, and so is the source on an axis that

@@ -77,14 +77,14 @@ std::vector<int32_t> renumber_rows(std::vector<Window>& windows) {
 
 }  // namespace
 
-Tables::Tables(const ImageResize& resize)
+ImageTables::ImageTables(const ImageResize& resize)
     : height(table_of(resize.height, 1)), width(table_of(resize.width, 2)) {
   const bool skips_rows =
       height.longest > 0 && resize.height.step > static_cast<double>(height.longest);
   if (skips_rows && !resize.height.antialias) used_rows = renumber_rows(height.windows);
 }
 
-int64_t Tables::bytes() const {
+int64_t ImageTables::bytes() const {
   return static_cast<int64_t>(
       (height.windows.capacity() + width.windows.capacity()) * sizeof(Window) +
       (height.words.capacity() + width.words.capacity() + used_rows.capacity()) * sizeof(int32_t));

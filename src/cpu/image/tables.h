@@ -46,8 +46,8 @@ struct AxisTable {
   }
 };
 
-struct Tables {
-  explicit Tables(const ImageResize& resize);
+struct ImageTables {
+  explicit ImageTables(const ImageResize& resize);
   int64_t bytes() const;
 
   AxisTable height;

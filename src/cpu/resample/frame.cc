@@ -9,13 +9,6 @@
 namespace tilefold::cpu {
 namespace {
 
-Reducer reducer_of(const Work& work) {
-  if (const auto* maximum = std::get_if<Maximum>(&work.kind)) {
-    return maximum->with_indices ? Reducer::indexed_maximum : Reducer::maximum;
-  }
-  return std::get<WeightedSum>(work.kind).is_copy() ? Reducer::copy : Reducer::sum;
-}
-
 // The spatial axes that remain, outermost first.
 struct Remaining {
   AxisMaps maps;
@@ -196,7 +189,7 @@ Frame make_frame(const Work& work, Regrouping regrouping) {
   const TileSize extent = result_extent(work);
   const AxisMaps& maps = *work.maps();
   const auto* sum = std::get_if<WeightedSum>(&work.kind);
-  Frame frame{.reducer = reducer_of(work),
+  Frame frame{.reducer = *work.reducer(),
               .dtype = work.dtype,
               .planes = extent[kPlanes],
               .channels = extent[kChannels],

@@ -16,8 +16,6 @@
 
 namespace tilefold::cpu {
 
-enum class Reducer : std::uint8_t { sum, maximum, indexed_maximum, copy };
-
 // A map, with the figures that tile searches ask for again and again.
 class Axis {
  public:

@@ -96,7 +96,7 @@ Tiling cheapest_tiling(const Work& work, int64_t cores, const Machine& machine) 
 
 Admission admit_scatter(const Request& request, const GivenTile& given) {
   const Work& work = request.work;
-  if (!std::holds_alternative<Maximum>(work.kind) || work.direction != Direction::backward) {
+  if (work.reducer() != Reducer::winners) {
     return Declined{"is for the backward pass of max pooling"};
   }
   const Machine machine(request.platform);

@@ -1,8 +1,10 @@
 // Runs a `ResizedDecision` or a `ResizedLoss` with any launcher, summing in `Real`.
 #pragma once
 
+#include <stdexcept>
 #include <variant>
 
+#include "ops/overloaded.h"
 #include "simt/decision/decide.h"
 #include "simt/decision/loss.h"
 
@@ -16,11 +18,14 @@ int64_t workspace_bytes(const Work& work) {
 // The workspace is aligned to 8 bytes.
 template <class Real, class Launcher>
 void run(const Work& work, const Buffers& buffers, std::byte* workspace, const Launcher& launcher) {
-  if (std::holds_alternative<ResizedLoss>(work.kind)) {
-    run_loss<Real>(work, buffers, workspace, launcher);
-  } else {
-    launcher.tasks(Decide<Real>(work, buffers));
-  }
+  std::visit(
+      Overloaded{[&](const ResizedLoss&) { run_loss<Real>(work, buffers, workspace, launcher); },
+                 [&](const ResizedDecision&) { launcher.tasks(Decide<Real>(work, buffers)); },
+                 [](const OneOf<WeightedSum, Maximum, Convolution, ResizedConvolution,
+                                ImageResize> auto&) {
+                   throw std::logic_error("this kind of work makes no decision");
+                 }},
+      work.kind);
 }
 
 }  // namespace tilefold::simt::decision

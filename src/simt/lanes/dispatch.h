@@ -10,9 +10,9 @@
 #include <variant>
 
 #include "simt/lanes/columns.h"
+#include "simt/lanes/launch.h"
 #include "simt/lanes/passes.h"
 #include "simt/lanes/teams.h"
-#include "simt/lanes/tiling.h"
 #include "simt/lanes/winners.h"
 
 namespace tilefold::simt::lanes {
@@ -24,13 +24,13 @@ class LaneLaunch {
       : launch_(launch), program_(launch.program), scratch_(scratch), launcher_(launcher) {}
 
   void operator()(const Strips& strips) const {
-    const Reduction reduction = program_.reduction;
-    if (reduction == Reduction::sum) return columns<Sum, 1, kChunkTaps>(strips);
-    if (reduction == Reduction::maximum) return columns<Plain, 2, kMaxColumnMaximumTaps>(strips);
-    if (reduction == Reduction::indexed_maximum) {
+    const Reducer reducer = program_.reducer;
+    if (reducer == Reducer::sum) return columns<Sum, 1, kChunkTaps>(strips);
+    if (reducer == Reducer::maximum) return columns<Plain, 2, kMaxColumnMaximumTaps>(strips);
+    if (reducer == Reducer::indexed_maximum) {
       return columns<Indexed, 2, kMaxColumnMaximumTaps>(strips);
     }
-    if (reduction == Reduction::winners) {
+    if (reducer == Reducer::winners) {
       return strips.taps == 1 ? column_winners<1>(strips)
                               : column_winners<kMaxColumnWindows>(strips);
     }
@@ -38,18 +38,18 @@ class LaneLaunch {
   }
 
   void operator()(const Tiles& tiles) const {
-    const Tiling tiling(launch_, tiles);
-    if (program_.reduction == Reduction::winners) {
+    const TileLaunch tiling(launch_, tiles);
+    if (program_.reducer == Reducer::winners) {
       return launcher_.blocks(
           TileWinners<Element, kPacked>{tiling.grid(), operands(), tiling.gathering()});
     }
-    if (program_.reduction == Reduction::sum) return passes<Sum>(tiling);
-    if (program_.reduction == Reduction::indexed_maximum) return passes<Indexed>(tiling);
+    if (program_.reducer == Reducer::sum) return passes<Sum>(tiling);
+    if (program_.reducer == Reducer::indexed_maximum) return passes<Indexed>(tiling);
     passes<Plain>(tiling);
   }
 
   void operator()(const Pieces& pieces) const {
-    if (program_.reduction == Reduction::sum) return teams<Sum>(pieces);
+    if (program_.reducer == Reducer::sum) return teams<Sum>(pieces);
     teams<Indexed>(pieces);
   }
 
@@ -91,7 +91,7 @@ class LaneLaunch {
   }
 
   template <class Reducer>
-  void passes(const Tiling& tiling) const {
+  void passes(const TileLaunch& tiling) const {
     const auto [first, middle, last] = tiling.passes();
     launcher_.blocks(Passes<Reducer, kPacked>{tiling.grid(), operands(), first, middle, last});
   }
@@ -133,7 +133,7 @@ class LaneLaunch {
 // Runs one slab whose tables are filled, as elements of this type: see `with_element_type`.
 template <class Element, class Launcher>
 void run_lanes(const Launch& launch, std::byte* scratch, const Launcher& launcher) {
-  if (launch.frame.across == Frame::Across::packs) {
+  if (launch.frame.across == LaneFrame::Across::packs) {
     std::visit(LaneLaunch<Element, true, Launcher>(launch, scratch, launcher), launch.program.form);
   } else {
     std::visit(LaneLaunch<Element, false, Launcher>(launch, scratch, launcher),

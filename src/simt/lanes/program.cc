@@ -6,8 +6,9 @@
 #include <bit>
 #include <optional>
 
+#include "ops/overloaded.h"
+#include "simt/lanes/launch.h"
 #include "simt/lanes/tile_search.h"
-#include "simt/lanes/tiling.h"
 
 namespace tilefold::simt::lanes {
 namespace {
@@ -34,24 +35,15 @@ constexpr int64_t kMemberTaps = 64;    // At most, if the team can grow.
 constexpr int64_t kMinPieceTaps = 16;  // For each member.
 
 int64_t result_items(const Work& work) {
-  const Frame frame = Frame::planned(work);
+  const LaneFrame frame = LaneFrame::planned(work);
   return frame.samples * frame.groups * product(work.result_size);
 }
 
-Reduction reduction_of(const Work& work) {
-  if (const auto* maximum = std::get_if<Maximum>(&work.kind)) {
-    if (work.direction == Direction::backward) return Reduction::winners;
-    return maximum->with_indices ? Reduction::indexed_maximum : Reduction::maximum;
-  }
-  return std::get<WeightedSum>(work.kind).is_copy() ? Reduction::copy : Reduction::sum;
-}
-
 std::optional<std::string> why_no_lanes(const Work& work) {
-  if (work.maps() == nullptr) return "does not convolve";
+  if (!work.reducer()) return "does not convolve";
   if (work.source_elements() == 0) return "needs a source that is not empty";
   const int bytes = size_of(work.dtype);
-  if ((bytes != 2 && bytes != 4) ||
-      (!is_float(work.dtype) && reduction_of(work) != Reduction::copy)) {
+  if ((bytes != 2 && bytes != 4) || (!is_float(work.dtype) && *work.reducer() != Reducer::copy)) {
     return "takes floats of 2 or 4 bytes, and copies any type of those sizes";
   }
   for (const AxisMap& map : *work.maps()) {
@@ -91,13 +83,13 @@ Sizes longest_runs(const Work& work) {
   Sizes taps;
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
     const AxisMap& map = (*work.maps())[axis];
-    taps[axis] = longest_run(reduction_of(work) == Reduction::winners ? map.transpose() : map);
+    taps[axis] = longest_run(*work.reducer() == Reducer::winners ? map.transpose() : map);
   }
   return taps;
 }
 
-Schedule schedule_of(const Work& work, const Limits& limits, const Sizes& listed_weights = {},
-                     int scaled_axis = 2) {
+TaskSchedule schedule_of(const Work& work, const Limits& limits, const Sizes& listed_weights = {},
+                         int scaled_axis = 2) {
   return {work,
           {.fast_paths = false,
            .table_budget = limits.table_budget,
@@ -115,9 +107,9 @@ int64_t power_of_two_up_to(int64_t value) {
 // Shrinking goes first, which leaves the others less to do, and from the outside in, so that
 // adjacent threads read adjacent sources. A maximum goes from the inside out, or ties come out
 // wrong.
-std::vector<int> pass_order(const Work& work, Reduction reduction) {
+std::vector<int> pass_order(const Work& work, Reducer reducer) {
   const AxisMaps& maps = *work.maps();
-  const bool any_order = reduction == Reduction::sum || reduction == Reduction::copy;
+  const bool any_order = reducer == Reducer::sum || reducer == Reducer::copy;
   const auto goes_early = [&](int axis) {
     return any_order && maps[axis].result_size < maps[axis].source_size;
   };
@@ -132,11 +124,11 @@ std::vector<int> pass_order(const Work& work, Reduction reduction) {
   return order;
 }
 
-int64_t roundings_in_tiles(Reduction reduction, const Sizes& taps) {
-  if (reduction == Reduction::winners) return taps[2] + taps[0] * taps[1];
+int64_t roundings_in_tiles(Reducer reducer, const Sizes& taps) {
+  if (reducer == Reducer::winners) return taps[2] + taps[0] * taps[1];
   int64_t roundings = 0;
   for (const int64_t count : taps) {
-    if (reduction == Reduction::sum) {
+    if (reducer == Reducer::sum) {
       roundings += lesser(count, kChunkTaps) + ceil_divide(count, kChunkTaps);
     }
   }
@@ -145,23 +137,22 @@ int64_t roundings_in_tiles(Reduction reduction, const Sizes& taps) {
 
 }  // namespace
 
-int64_t value_bytes(Reduction reduction, int lanes) {
+int64_t value_bytes(Reducer reducer, int lanes) {
   const int64_t words = lanes * int64_t{sizeof(float)};
-  if (reduction == Reduction::sum) return words;
-  const bool has_places =
-      reduction == Reduction::indexed_maximum || reduction == Reduction::winners;
+  if (reducer == Reducer::sum) return words;
+  const bool has_places = reducer == Reducer::indexed_maximum || reducer == Reducer::winners;
   return kPackBytes + (has_places ? words : 0);
 }
 
 int64_t Program::scratch_bytes() const {
   const auto* pieces = std::get_if<Pieces>(&form);
   if (pieces == nullptr || pieces->count == 1) return 0;
-  return pieces->count * Frame::most_planes(work()) * product(work().result_size) *
-         value_bytes(reduction, Frame::planned(work()).lanes);
+  return pieces->count * LaneFrame::most_planes(work()) * product(work().result_size) *
+         value_bytes(reducer, LaneFrame::planned(work()).lanes);
 }
 
 std::vector<Fact> Program::facts() const {
-  const Frame frame = Frame::planned(work());
+  const LaneFrame frame = LaneFrame::planned(work());
   constexpr std::array kAcross{"packs", "planes", "channels", "samples"};
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"lanes", int64_t{frame.used_lanes}});
@@ -169,16 +160,19 @@ std::vector<Fact> Program::facts() const {
   facts.push_back({"taps", std::vector(taps.begin(), taps.end())});
   int64_t block_threads = kBlockThreads;
   int64_t threads_per_task = 1;
-  if (const auto* strips = std::get_if<Strips>(&form)) {
-    facts.push_back({"strip_rows", strips->rows});
-  } else if (const auto* tiles = std::get_if<Tiles>(&form)) {
-    facts.push_back({"tile", std::vector(tiles->extents.begin(), tiles->extents.end())});
-    facts.push_back({"shared_bytes", shared_bytes(*tiles, reduction, frame.lanes)});
-    block_threads = tiles->threads;
-  } else if (const auto* pieces = std::get_if<Pieces>(&form)) {
-    facts.push_back({"blocks_per_task", int64_t{pieces->count}});
-    threads_per_task = int64_t{pieces->team.members} * pieces->count;
-  }
+  std::visit(
+      Overloaded{[&](const Strips& strips) { facts.push_back({"strip_rows", strips.rows}); },
+                 [&](const Tiles& tiles) {
+                   facts.push_back(
+                       {"tile", std::vector(tiles.extents.begin(), tiles.extents.end())});
+                   facts.push_back({"shared_bytes", shared_bytes(tiles, reducer, frame.lanes)});
+                   block_threads = tiles.threads;
+                 },
+                 [&](const Pieces& pieces) {
+                   facts.push_back({"blocks_per_task", int64_t{pieces.count}});
+                   threads_per_task = int64_t{pieces.team.members} * pieces.count;
+                 }},
+      form);
   facts.push_back({"block_threads", block_threads});
   facts.push_back({"threads_per_task", threads_per_task});
   return facts;
@@ -186,29 +180,28 @@ std::vector<Fact> Program::facts() const {
 
 Offer offer_columns(const Work& work, const Limits& limits) {
   if (auto reason = why_no_lanes(work)) return *reason;
-  const Reduction reduction = reduction_of(work);
+  const Reducer reducer = *work.reducer();
   const Sizes taps = longest_runs(work);
-  const bool sums = reduction == Reduction::sum;
-  const int64_t most = sums                              ? kChunkTaps
-                       : reduction == Reduction::winners ? kMaxColumnWindows
-                                                         : kMaxColumnMaximumTaps;
+  const bool sums = reducer == Reducer::sum;
+  const int64_t most = sums                          ? kChunkTaps
+                       : reducer == Reducer::winners ? kMaxColumnWindows
+                                                     : kMaxColumnMaximumTaps;
   if (std::ranges::max(taps) > most) {
     return fmt::format("takes at most {} taps on an axis, got {}", most, std::ranges::max(taps));
   }
   if (!sums && taps[0] > 1) return "takes no maximum across the depth";
-  const bool is_maximum =
-      reduction == Reduction::maximum || reduction == Reduction::indexed_maximum;
+  const bool is_maximum = reducer == Reducer::maximum || reducer == Reducer::indexed_maximum;
   const auto kept = static_cast<int>(std::max({taps[1], taps[2], int64_t{is_maximum ? 2 : 1}}));
-  const Schedule schedule =
+  const TaskSchedule schedule =
       schedule_of(work, limits, {taps[0], padded_taps(kept), padded_taps(kept)});
   if (schedule.wide) return kTooLarge;
 
   const int64_t height = work.result_size[1];
   const int64_t rows =
       clamped(2 * result_items(work) / (kStripWaves * limits.device_threads), 1, kMaxStripRows);
-  Program program{schedule, reduction, taps,
+  Program program{schedule, reducer, taps,
                   Strips{kept, ceil_divide(height, ceil_divide(height, rows))}};
-  const Frame frame = Frame::planned(work);
+  const LaneFrame frame = LaneFrame::planned(work);
   const int64_t row_bytes =
       work.result_size[2] * (frame.channels_last ? work.result_channels : 1) * size_of(work.dtype);
   if (row_bytes < kMinStripRowBytes && height > 1) {
@@ -221,23 +214,23 @@ Offer offer_columns(const Work& work, const Limits& limits) {
 
 Offer offer_tiles(const Work& work, const Limits& limits) {
   if (auto reason = why_no_lanes(work)) return *reason;
-  const Reduction reduction = reduction_of(work);
+  const Reducer reducer = *work.reducer();
   const Sizes taps = longest_runs(work);
-  if (roundings_in_tiles(reduction, taps) > kMaxRoundings) {
+  if (roundings_in_tiles(reducer, taps) > kMaxRoundings) {
     return fmt::format("would add {} taps too inaccurately", fmt::join(taps, "x"));
   }
   const auto padded = [&](int axis) -> int64_t {
     return padded_taps(static_cast<int>(lesser(taps[axis], kMaxBoxItems)));
   };
-  const std::vector<int> order = pass_order(work, reduction);
-  Program program{schedule_of(work, limits, {padded(0), padded(1), padded(2)}, order[0]), reduction,
+  const std::vector<int> order = pass_order(work, reducer);
+  Program program{schedule_of(work, limits, {padded(0), padded(1), padded(2)}, order[0]), reducer,
                   taps, Tiles{.order = order}};
   if (program.schedule.wide) return kTooLarge;
   if (!choose_tile(program, limits.device_threads)) {
     return fmt::format("has no room for {} taps in shared memory", fmt::join(taps, "x"));
   }
   const bool whole_rows = work.result_size[2] == 1;
-  if (reduction != Reduction::winners && product(taps) >= kMinTeamTaps &&
+  if (reducer != Reducer::winners && product(taps) >= kMinTeamTaps &&
       (whole_rows || (*work.maps())[order[0]].sources_per_result() > kMaxPassStride)) {
     program.drawback = "would give each thread a long run of its own";
   }
@@ -246,17 +239,17 @@ Offer offer_tiles(const Work& work, const Limits& limits) {
 
 Offer offer_teams(const Work& work, const Limits& limits) {
   if (auto reason = why_no_lanes(work)) return *reason;
-  Reduction reduction = reduction_of(work);
-  if (reduction == Reduction::winners) return "takes a maximum only forward";
-  if (reduction == Reduction::maximum) reduction = Reduction::indexed_maximum;
+  Reducer reducer = *work.reducer();
+  if (reducer == Reducer::winners) return "takes a maximum only forward";
+  if (reducer == Reducer::maximum) reducer = Reducer::indexed_maximum;
   const Sizes taps = longest_runs(work);
   const int64_t window = product(taps);
   if (window < kMinTeamTaps) return fmt::format("needs {} taps, got {}", kMinTeamTaps, window);
-  const Schedule schedule = schedule_of(work, limits);
+  const TaskSchedule schedule = schedule_of(work, limits);
   if (schedule.wide || window > INT32_MAX / 2) return kTooLarge;
 
   // Adjacent threads must read adjacent addresses: those of the taps, or of the inner channels.
-  const Frame frame = Frame::planned(work);
+  const LaneFrame frame = LaneFrame::planned(work);
   const int64_t adjacent_taps = taps[2] == work.source_size[2] ? window : taps[2];
   const int64_t fewest = frame.channels_last ? 1 : lesser(adjacent_taps, kAdjacentMembers);
   const int64_t side_by_side = frame.channels_last ? lesser(frame.groups, kAdjacentGroups) : 1;
@@ -267,7 +260,7 @@ Offer offer_teams(const Work& work, const Limits& limits) {
   const int64_t pieces = power_of_two_up_to(std::min(
       {spare_threads / members, window / (members * kMinPieceTaps), int64_t{kBlockThreads}}));
   return Program{
-      schedule, reduction, taps,
+      schedule, reducer, taps,
       Pieces{{static_cast<int>(members), frame.channels_last}, static_cast<int>(pieces)}};
 }
 

@@ -10,12 +10,10 @@
 #include <variant>
 #include <vector>
 
-#include "simt/lanes/frame.h"
-#include "simt/schedule.h"
+#include "simt/lanes/lane_frame.h"
+#include "simt/task_schedule.h"
 
 namespace tilefold::simt::lanes {
-
-enum class Reduction : std::uint8_t { copy, sum, maximum, indexed_maximum, winners };
 
 // More taps would not fit the registers with their indices.
 inline constexpr int kMaxColumnMaximumTaps = 3;
@@ -42,8 +40,8 @@ struct Pieces {
 };
 
 struct Program {
-  Schedule schedule;  // For its tables and slabs.
-  Reduction reduction;
+  TaskSchedule schedule;  // For its tables and slabs.
+  Reducer reducer;
   Sizes taps;  // The longest run on each axis.
   std::variant<Strips, Tiles, Pieces> form;
   std::string drawback{};  // Why a later template is faster, if one is.
@@ -59,7 +57,7 @@ template <class Visit>
 void with_element_type(const Program& program, const Visit& visit) {
   const DType dtype = program.work().dtype;
   if (size_of(dtype) == sizeof(float)) return visit(float{});
-  if (dtype == DType::bfloat16 && program.reduction != Reduction::copy) return visit(BFloat16{});
+  if (dtype == DType::bfloat16 && program.reducer != Reducer::copy) return visit(BFloat16{});
   visit(Float16{});
 }
 
@@ -76,6 +74,6 @@ Offer offer_tiles(const Work& work, const Limits& limits);
 Offer offer_teams(const Work& work, const Limits& limits);
 
 // The bytes in which a reduction keeps one thread's lanes.
-int64_t value_bytes(Reduction reduction, int lanes);
+int64_t value_bytes(Reducer reducer, int lanes);
 
 }  // namespace tilefold::simt::lanes

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "simt/lanes/tiling.h"
+#include "simt/lanes/launch.h"
 
 namespace tilefold::simt::lanes {
 namespace {
@@ -29,7 +29,7 @@ class Search {
  public:
   Search(const Program& program, int64_t device_threads)
       : program_(program),
-        frame_(Frame::planned(program.work())),
+        frame_(LaneFrame::planned(program.work())),
         order_(frame_.order()),
         results_(frame_.sizes(program.work().result_size)),
         sources_(frame_.sizes(program.work().source_size)),
@@ -58,7 +58,7 @@ class Search {
     // Inner channels are cut at cache lines.
     const int64_t size = results_[axis];
     if (axis == kGroupAxis && frame_.channels_last) {
-      const int64_t line = frame_.across == Frame::Across::packs ? kMinPacks : 32;
+      const int64_t line = frame_.across == LaneFrame::Across::packs ? kMinPacks : 32;
       return lesser(round_up(ceil_divide(size, ceil_divide(size, wanted)), line), size);
     }
     return ceil_divide(size, ceil_divide(size, wanted));
@@ -87,10 +87,10 @@ class Search {
 
   bool fits() const {
     int64_t largest = 0;
-    for_each_box(tiles_, program_.reduction, [&](int /*axis*/, const PerAxis5& box) {
+    for_each_box(tiles_, program_.reducer, [&](int /*axis*/, const PerAxis5& box) {
       largest = greater(largest, volume(box));
     });
-    return largest <= kMaxBoxItems && shared_bytes(tiles_, program_.reduction, frame_.lanes) <=
+    return largest <= kMaxBoxItems && shared_bytes(tiles_, program_.reducer, frame_.lanes) <=
                                           kThreadSharedBytes * kTileThreads;
   }
 
@@ -109,7 +109,7 @@ class Search {
   }
 
   double moved_bytes(const PerAxis5& box, const PerAxis5& sizes) const {
-    const bool packs = frame_.across == Frame::Across::packs;
+    const bool packs = frame_.across == LaneFrame::Across::packs;
     double stretch = packs ? kPackBytes : static_cast<double>(kPackBytes) / frame_.lanes;
     for (int place = kAxes - 1; place >= 0; --place) {
       stretch *= static_cast<double>(box[order_[place]]);
@@ -121,7 +121,7 @@ class Search {
   void consider() {
     double price = kBytePrice * (moved_bytes(tiles_.extents, results_) +
                                  moved_bytes(source_box(tiles_), sources_));
-    for_each_box(tiles_, program_.reduction, [&](int axis, const PerAxis5& box) {
+    for_each_box(tiles_, program_.reducer, [&](int axis, const PerAxis5& box) {
       const int64_t taps = axis < 0 ? 1 : program_.taps[axis];
       price +=
           kStepPrice * tiles_.threads + static_cast<double>(round_up(volume(box), tiles_.threads)) *
@@ -139,7 +139,7 @@ class Search {
   }
 
   const Program& program_;
-  Frame frame_;
+  LaneFrame frame_;
   std::array<int, kAxes> order_;
   PerAxis5 results_, sources_;
   Tiles tiles_;

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simt/lanes/frame.h"
+#include "simt/lanes/lane_frame.h"
 #include "simt/tables.h"
 
 namespace tilefold::simt::lanes {
@@ -19,7 +19,7 @@ class LaneView {
  public:
   using Values = std::array<Element, kLanes>;
 
-  LaneView(const Frame& frame, const Strided& tensor) : used_lanes_(frame.used_lanes) {
+  LaneView(const LaneFrame& frame, const Strided& tensor) : used_lanes_(frame.used_lanes) {
     if (tensor.data == nullptr) return;
     for (int lane = 0; lane < std::ssize(starts_); ++lane) {
       starts_[lane] = tensor.data + frame.lane_offset(tensor, lane) * int64_t{sizeof(Element)};

@@ -22,24 +22,17 @@ constexpr int64_t kLongestFilter = int64_t{1} << 14;
 // Channels past this many are cut by tiles instead.
 constexpr int64_t kChannelsInAWindow = 64;
 
-bool is_copy(const Work& work) {
-  const auto* sum = std::get_if<WeightedSum>(&work.kind);
-  return sum != nullptr && sum->is_copy();
-}
+bool is_copy(const Work& work) { return work.reducer() == Reducer::copy; }
 
 // What none of these templates takes.
 Refused refuse_work(const Request& request) {
   const Work& work = request.work;
-  const auto* maximum = std::get_if<Maximum>(&work.kind);
   if (target_of(request.platform) == Target::scalar) return Declined{"the target has no vectors"};
   if (work.source_elements() == 0) return Declined{"there is nothing to read"};
-  if (maximum != nullptr && work.direction == Direction::backward) {
-    return Declined{"does not follow indices"};
-  }
-  if (maximum == nullptr || !maximum->with_indices) return std::nullopt;
+  if (work.reducer() == Reducer::winners) return Declined{"does not follow indices"};
+  if (work.reducer() != Reducer::indexed_maximum) return std::nullopt;
   int64_t plane = 1;
-  for (const AxisMap& map : maximum->windows)
-    plane = saturating_product(plane, map.rule.input_size);
+  for (const AxisMap& map : *work.maps()) plane = saturating_product(plane, map.rule.input_size);
   if (plane > INT32_MAX) return Declined{"keeps indices in 32 bits, and a plane is larger"};
   return std::nullopt;
 }

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cpu/stager.h"
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 
 namespace tilefold::cpu {
 namespace {
@@ -15,10 +15,9 @@ bool fills(const Work& work) {
   if (const auto* sum = std::get_if<WeightedSum>(&work.kind)) {
     return sum->fill != 0 || std::signbit(sum->fill);
   }
-  const auto& maximum = std::get<Maximum>(work.kind);
-  return maximum.with_indices && std::ranges::any_of(maximum.windows, [](const AxisMap& map) {
-           return map.step() > map.rule.input_size;
-         });
+  const auto skips_the_input = [](const AxisMap& map) { return map.step() > map.rule.input_size; };
+  return work.reducer() == Reducer::indexed_maximum &&
+         std::ranges::any_of(*work.maps(), skips_the_input);
 }
 
 bool renumbers(const Work& work) {

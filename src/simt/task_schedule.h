@@ -46,7 +46,7 @@ struct TableLayout {
   int64_t formula_at = 0;
 };
 
-struct Schedule {
+struct TaskSchedule {
   Work work;
   Path path = Path::general;
   std::optional<Team> team;
@@ -54,7 +54,7 @@ struct Schedule {
   std::array<TableLayout, kMaxSpatialAxes> layouts;
   int64_t table_bytes = 0;  // At an address that is a multiple of `kPackBytes`.
 
-  Schedule(const Work& work, const Options& options);
+  TaskSchedule(const Work& work, const Options& options);
 
   int64_t slabs() const;
   Slab slab(int64_t index) const;

@@ -31,7 +31,7 @@ inline constexpr int kDepthAxis = 2;
 // A number for each of a frame's axes: samples, groups, depth, height and width.
 using PerAxis5 = std::array<int64_t, kAxes>;
 
-struct Frame {
+struct LaneFrame {
   enum class Across : std::uint8_t {
     packs,     // Adjacent channels, in one 16-byte access.
     planes,    // The batch and the channels as one axis.
@@ -48,9 +48,9 @@ struct Frame {
   int64_t groups = 1;
 
   // The frame for dense, aligned tensors.
-  static Frame planned(const Work& work);
+  static LaneFrame planned(const Work& work);
   // The best frame that these tensors allow.
-  static Frame of(const Work& work, const Buffers& buffers);
+  static LaneFrame of(const Work& work, const Buffers& buffers);
   // A bound on samples times groups, whatever the tensors.
   static int64_t most_planes(const Work& work);
 

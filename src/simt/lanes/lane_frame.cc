@@ -1,13 +1,13 @@
-#include "simt/lanes/frame.h"
+#include "simt/lanes/lane_frame.h"
 
 #include <algorithm>
 
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 
 namespace tilefold::simt::lanes {
 namespace {
 
-using Across = Frame::Across;
+using Across = LaneFrame::Across;
 
 int lanes_of(const Work& work) { return kPackBytes / size_of(work.dtype); }
 
@@ -15,7 +15,7 @@ bool has_inner_channels(const Work& work) {
   return work.layout == Layout::channels_last && work.result_channels > 1;
 }
 
-Frame frame_across(Across across, const Work& work) {
+LaneFrame frame_across(Across across, const Work& work) {
   const int lanes = lanes_of(work);
   const int64_t dealt = across == Across::samples  ? work.batch
                         : across == Across::planes ? work.batch * work.result_channels
@@ -34,9 +34,9 @@ Frame frame_across(Across across, const Work& work) {
 }
 
 // For tensors that allow neither packs nor one axis of planes: whichever wastes fewer lanes.
-Frame strided_frame(const Work& work) {
-  const Frame channels = frame_across(Across::channels, work);
-  const Frame samples = frame_across(Across::samples, work);
+LaneFrame strided_frame(const Work& work) {
+  const LaneFrame channels = frame_across(Across::channels, work);
+  const LaneFrame samples = frame_across(Across::samples, work);
   // Lanes across inner channels leave gaps between the addresses of adjacent threads.
   const int64_t penalty = has_inner_channels(work) ? 2 : 1;
   return samples.samples * samples.groups < penalty * channels.samples * channels.groups ? samples
@@ -45,14 +45,14 @@ Frame strided_frame(const Work& work) {
 
 }  // namespace
 
-Frame Frame::planned(const Work& work) {
+LaneFrame LaneFrame::planned(const Work& work) {
   if (!has_inner_channels(work)) return frame_across(Across::planes, work);
   if (work.result_channels % lanes_of(work) == 0) return frame_across(Across::packs, work);
   return strided_frame(work);
 }
 
-Frame Frame::of(const Work& work, const Buffers& buffers) {
-  const Frame frame = planned(work);
+LaneFrame LaneFrame::of(const Work& work, const Buffers& buffers) {
+  const LaneFrame frame = planned(work);
   const auto allows = [&](const Strided* tensor) {
     if (tensor->data == nullptr) return true;
     if (frame.across == Across::packs) return has_packs(*tensor, 1, frame.lanes);
@@ -63,20 +63,20 @@ Frame Frame::of(const Work& work, const Buffers& buffers) {
   return std::ranges::all_of(tensors, allows) ? frame : strided_frame(work);
 }
 
-int64_t Frame::most_planes(const Work& work) {
-  const Frame dense = planned(work);
-  const Frame strided = strided_frame(work);
+int64_t LaneFrame::most_planes(const Work& work) {
+  const LaneFrame dense = planned(work);
+  const LaneFrame strided = strided_frame(work);
   return greater(dense.samples * dense.groups, strided.samples * strided.groups);
 }
 
-PerAxis5 Frame::strides_of(const Strided& tensor) const {
+PerAxis5 LaneFrame::strides_of(const Strided& tensor) const {
   PerAxis5 strides = tensor.strides;
   if (across == Across::packs) strides[kGroupAxis] *= lanes;
   if (across == Across::planes && one_channel) strides[kGroupAxis] = strides[kSampleAxis];
   return strides;
 }
 
-int64_t Frame::lane_offset(const Strided& tensor, int lane) const {
+int64_t LaneFrame::lane_offset(const Strided& tensor, int lane) const {
   const bool by_sample = across == Across::samples;
   const int64_t share = by_sample ? samples : groups;
   return lesser(lane * share, dealt - share) *

@@ -1,4 +1,4 @@
-#include "simt/lanes/tiling.h"
+#include "simt/lanes/launch.h"
 
 #include <algorithm>
 #include <utility>
@@ -22,20 +22,20 @@ PerAxis5 without(PerAxis5 strides, int axis) {
 
 }  // namespace
 
-int64_t shared_bytes(const Tiles& tiles, Reduction reduction, int lanes) {
+int64_t shared_bytes(const Tiles& tiles, Reducer reducer, int lanes) {
   int64_t staged = 0;
   int64_t previous = 0;
-  for_each_box(tiles, reduction, [&](int /*axis*/, const PerAxis5& box) {
+  for_each_box(tiles, reducer, [&](int /*axis*/, const PerAxis5& box) {
     staged += std::exchange(previous, lesser(volume(box), INT32_MAX));
   });
-  return int64_t{sizeof(Origins)} + staged * value_bytes(reduction, lanes);
+  return int64_t{sizeof(Origins)} + staged * value_bytes(reducer, lanes);
 }
 
 Launch::Launch(const Program& program, const Buffers& buffers, int64_t slab_index,
                const std::byte* table_memory)
     : program(program),
       buffers(buffers),
-      frame(Frame::of(program.work(), buffers)),
+      frame(LaneFrame::of(program.work(), buffers)),
       slab(program.schedule.slab(slab_index)),
       tables(program.schedule.tables_of<float, int32_t>(slab, table_memory)) {}
 
@@ -51,10 +51,10 @@ int64_t Launch::first_place() const {
 }
 
 StripGrid strip_grid(const Launch& launch, const Strips& strips) {
-  const Frame& frame = launch.frame;
+  const LaneFrame& frame = launch.frame;
   const Slab& slab = launch.slab;
   int64_t near_groups = frame.channels_last ? frame.groups : 1;
-  if (frame.across == Frame::Across::packs) {
+  if (frame.across == LaneFrame::Across::packs) {
     for (int64_t groups = 8; groups <= kMaxNearGroups && frame.groups > kMaxNearGroups;
          groups += 8) {
       if (frame.groups % groups == 0) near_groups = groups;
@@ -72,7 +72,7 @@ StripGrid strip_grid(const Launch& launch, const Strips& strips) {
           .count = frame.samples * frame.groups * slab[0].size() * strip_count * slab[2].size()};
 }
 
-Tiling::Tiling(const Launch& launch, const Tiles& planned)
+TileLaunch::TileLaunch(const Launch& launch, const Tiles& planned)
     : launch_(launch),
       order_(launch.frame.order()),
       ranges_{Range{0, launch.frame.samples}, Range{0, launch.frame.groups}, launch.slab[0],
@@ -89,14 +89,13 @@ Tiling::Tiling(const Launch& launch, const Tiles& planned)
   }
 }
 
-TileGrid Tiling::grid() const {
+TileGrid TileLaunch::grid() const {
   const Program& program = launch_.program;
   const PerAxis5 sources = launch_.frame.sizes(program.work().source_size);
-  TileGrid grid{
-      .axes = {},
-      .blocks = 1,
-      .threads = tiles_.threads,
-      .shared_bytes = small(shared_bytes(tiles_, program.reduction, launch_.frame.lanes))};
+  TileGrid grid{.axes = {},
+                .blocks = 1,
+                .threads = tiles_.threads,
+                .shared_bytes = small(shared_bytes(tiles_, program.reducer, launch_.frame.lanes))};
   for (int place = kAxes - 1; place >= 0; --place) {
     const int axis = order_[place];
     const int64_t extent = tiles_.extents[axis];
@@ -113,7 +112,7 @@ TileGrid Tiling::grid() const {
   return grid;
 }
 
-std::array<Pass, kMaxSpatialAxes> Tiling::passes() const {
+std::array<Pass, kMaxSpatialAxes> TileLaunch::passes() const {
   const Program& program = launch_.program;
   const Sizes steps = launch_.place_steps();
   const PerAxis5 places{0, 0, steps[0], steps[1], steps[2]};
@@ -124,7 +123,7 @@ std::array<Pass, kMaxSpatialAxes> Tiling::passes() const {
   for_each_pass(tiles_, [&](int spatial_axis, const PerAxis5& box) {
     const int axis = kDepthAxis + spatial_axis;
     const Stage to{
-        small(from.start + from.items * value_bytes(program.reduction, launch_.frame.lanes)),
+        small(from.start + from.items * value_bytes(program.reducer, launch_.frame.lanes)),
         small(volume(box))};
     passes[count++] = {.box = box_of(box),
                        .axis = axis,
@@ -147,7 +146,7 @@ std::array<Pass, kMaxSpatialAxes> Tiling::passes() const {
   return passes;
 }
 
-Gathering Tiling::gathering() const {
+Gathering TileLaunch::gathering() const {
   const Program& program = launch_.program;
   const PerAxis5 sources = source_box(tiles_);
   const PerAxis5& results = tiles_.extents;
@@ -167,7 +166,7 @@ Gathering Tiling::gathering() const {
           .by_rows = product(program.taps) > kBlockTerms};
 }
 
-Box Tiling::box_of(const PerAxis5& extents) const {
+Box TileLaunch::box_of(const PerAxis5& extents) const {
   Box box{.items = small(volume(extents))};
   const PerAxis5 inside = dense_strides(extents);
   for (int place = 0; place < kAxes - 1; ++place) {
@@ -176,7 +175,7 @@ Box Tiling::box_of(const PerAxis5& extents) const {
   return box;
 }
 
-Projection Tiling::project(const PerAxis5& extents, const PerAxis5& strides) const {
+Projection TileLaunch::project(const PerAxis5& extents, const PerAxis5& strides) const {
   Projection projection;
   for (int place = 0; place < kAxes; ++place) {
     const int64_t wrapped =
@@ -186,13 +185,13 @@ Projection Tiling::project(const PerAxis5& extents, const PerAxis5& strides) con
   return projection;
 }
 
-Projection Tiling::coordinate(const PerAxis5& extents, int axis) const {
+Projection TileLaunch::coordinate(const PerAxis5& extents, int axis) const {
   PerAxis5 strides{};
   strides[axis] = 1;
   return project(extents, strides);
 }
 
-PerAxis5 Tiling::dense_strides(const PerAxis5& extents) const {
+PerAxis5 TileLaunch::dense_strides(const PerAxis5& extents) const {
   PerAxis5 strides;
   int64_t inside = 1;
   for (int place = kAxes - 1; place >= 0; --place) {
@@ -202,11 +201,11 @@ PerAxis5 Tiling::dense_strides(const PerAxis5& extents) const {
   return strides;
 }
 
-PerAxis5 Tiling::strides_of(const Strided& tensor) const {
+PerAxis5 TileLaunch::strides_of(const Strided& tensor) const {
   return launch_.frame.strides_of(tensor);
 }
 
-const Table& Tiling::table(int axis) const {
+const Table& TileLaunch::table(int axis) const {
   const auto& tables = launch_.tables;
   return axis == kDepthAxis ? tables.depth : axis == kDepthAxis + 1 ? tables.height : tables.width;
 }

@@ -1,11 +1,14 @@
-#include "simt/schedule.h"
+#include "simt/task_schedule.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
+#include <stdexcept>
 #include <string>
 #include <variant>
+
+#include "ops/overloaded.h"
 
 namespace tilefold::simt {
 namespace {
@@ -25,25 +28,40 @@ AxisMap convolution_map(const Work& work, const Convolution& convolution, int ax
   return AxisMap::of(rule).transpose();
 }
 
-TableLayout table_contents(const Work& work, Path path, int axis, int64_t listed_weights) {
-  if (const auto* convolution = std::get_if<Convolution>(&work.kind)) {
-    return {.map = convolution_map(work, *convolution, axis)};
-  }
-  AxisMap map;
-  if (const auto* maximum = std::get_if<Maximum>(&work.kind)) {
-    if (work.direction == Direction::forward) return {.map = maximum->windows[axis]};
-    map = maximum->windows[axis].transpose();
-    // Only whether a weight is 0 matters.
-    if (map.rule.dilation == 1) return {.map = map, .form = Weights::uniform, .pitch = 1};
-  } else {
-    const auto& sum = std::get<WeightedSum>(work.kind);
-    map = sum.maps[axis];
+TableLayout all_weights(const AxisMap& map) {
+  return {.map = map, .form = Weights::listed, .pitch = greater(map.max_taps(), 1)};
+}
+
+TableLayout table_contents(const Work& work, Path path, int axis, const Options& options) {
+  const auto of_sum = [&](const WeightedSum& sum) -> TableLayout {
+    const AxisMap& map = sum.maps[axis];
+    const int64_t listed = options.listed_weights[axis];
     if (path != Path::general) return {.map = map, .form = Weights::edges, .pitch = 2};
     if (sum.is_copy()) return {.map = map};
-    if (listed_weights > 0) return {.map = map, .form = Weights::listed, .pitch = listed_weights};
+    if (listed > 0) return {.map = map, .form = Weights::listed, .pitch = listed};
     if (map.has_uniform_runs()) return {.map = map, .form = Weights::uniform, .pitch = 1};
-  }
-  return {.map = map, .form = Weights::listed, .pitch = greater(map.max_taps(), 1)};
+    return all_weights(map);
+  };
+  return std::visit(
+      Overloaded{
+          [&](const WeightedSum& sum) {
+            TableLayout layout = of_sum(sum);
+            if (options.scaled_axis == axis) layout.scale = sum.scale;
+            return layout;
+          },
+          [&](const Maximum& maximum) -> TableLayout {
+            if (work.direction == Direction::forward) return {.map = maximum.windows[axis]};
+            const AxisMap map = maximum.windows[axis].transpose();
+            // Only whether a weight is 0 matters.
+            if (map.rule.dilation > 1) return all_weights(map);
+            return {.map = map, .form = Weights::uniform, .pitch = 1};
+          },
+          [&](const Convolution& convolution) -> TableLayout {
+            return {.map = convolution_map(work, convolution, axis)};
+          },
+          [](const OneOf<ResizedConvolution, ResizedDecision, ResizedLoss, ImageResize> auto&)
+              -> TableLayout { throw std::logic_error("this kind of work has no task tables"); }},
+      work.kind);
 }
 
 // Sizes a table, and places it at `end`, which it advances.
@@ -119,22 +137,20 @@ std::uint64_t integer_bits(double value) {
 
 }  // namespace
 
-Schedule::Schedule(const Work& work, const Options& options)
+TaskSchedule::TaskSchedule(const Work& work, const Options& options)
     : work(work),
       path(options.fast_paths && !options.team ? path_of(work) : Path::general),
       team(options.team),
       wide(options.wide || needs_wide_indices(work)) {
   const int64_t weight_bytes = size_of(sum_dtype(work.dtype));
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
-    layouts[axis] = table_contents(work, path, axis, options.listed_weights[axis]);
-    const auto* sum = std::get_if<WeightedSum>(&work.kind);
-    if (sum != nullptr && options.scaled_axis == axis) layouts[axis].scale = sum->scale;
+    layouts[axis] = table_contents(work, path, axis, options);
     fit(layouts[axis], weight_bytes, options, table_bytes);
     wide = wide || layouts[axis].form == Weights::formula;
   }
 }
 
-int64_t Schedule::slabs() const {
+int64_t TaskSchedule::slabs() const {
   int64_t count = 1;
   for (const TableLayout& layout : layouts) {
     count *= ceil_divide(layout.map.result_size, layout.results);
@@ -142,7 +158,7 @@ int64_t Schedule::slabs() const {
   return count;
 }
 
-Slab Schedule::slab(int64_t index) const {
+Slab TaskSchedule::slab(int64_t index) const {
   Slab slab;
   for (int axis = kMaxSpatialAxes - 1; axis >= 0; --axis) {
     const int64_t size = layouts[axis].results;
@@ -154,7 +170,7 @@ Slab Schedule::slab(int64_t index) const {
   return slab;
 }
 
-double Schedule::mean_taps() const {
+double TaskSchedule::mean_taps() const {
   double taps = 1;
   for (const TableLayout& layout : layouts) taps *= layout.map.mean_taps();
   if (const auto* convolution = std::get_if<Convolution>(&work.kind)) {
@@ -163,7 +179,7 @@ double Schedule::mean_taps() const {
   return taps;
 }
 
-int64_t Schedule::max_taps() const {
+int64_t TaskSchedule::max_taps() const {
   int64_t taps = 1;
   for (const TableLayout& layout : layouts) {
     taps = saturating_product(taps, greater(layout.map.max_taps(), 1));
@@ -171,14 +187,14 @@ int64_t Schedule::max_taps() const {
   return taps;
 }
 
-std::vector<Fact> Schedule::facts() const {
+std::vector<Fact> TaskSchedule::facts() const {
   return {{"path", std::string(name_of(path))},
           {"index_bits", int64_t{wide ? 64 : 32}},
           {"slabs", slabs()},
           {"table_bytes", table_bytes}};
 }
 
-bool Schedule::is_wide_for(const Buffers& buffers) const {
+bool TaskSchedule::is_wide_for(const Buffers& buffers) const {
   const auto extents = [](int64_t outer, int64_t inner, const Sizes& sizes) {
     return Extents5{outer, inner, sizes[0], sizes[1], sizes[2]};
   };
@@ -199,8 +215,8 @@ bool Schedule::is_wide_for(const Buffers& buffers) const {
   return !narrow;
 }
 
-std::array<FillTables, 2> Schedule::fills(int64_t slab_index, std::byte* tables,
-                                          bool wide_indices) const {
+std::array<FillTables, 2> TaskSchedule::fills(int64_t slab_index, std::byte* tables,
+                                              bool wide_indices) const {
   const Slab now = slab(slab_index);
   const Slab before = slab(greater(slab_index - 1, 0));
   std::array<FillTables, 2> passes;

@@ -30,21 +30,21 @@ void for_each_pass(const Tiles& tiles, const Visit& visit) {
   }
 }
 
-// The same for any reduction's steps. Those of `Reduction::winners` have the axis -1.
+// The same for the steps of any reducer. Those of `Reducer::winners` have the axis -1.
 template <class Visit>
-void for_each_box(const Tiles& tiles, Reduction reduction, const Visit& visit) {
-  if (reduction != Reduction::winners) return for_each_pass(tiles, visit);
+void for_each_box(const Tiles& tiles, Reducer reducer, const Visit& visit) {
+  if (reducer != Reducer::winners) return for_each_pass(tiles, visit);
   visit(-1, source_box(tiles));
   visit(-1, tiles.extents);
 }
 
-int64_t shared_bytes(const Tiles& tiles, Reduction reduction, int lanes);
+int64_t shared_bytes(const Tiles& tiles, Reducer reducer, int lanes);
 
 // One slab of one run.
 struct Launch {
   const Program& program;
   const Buffers& buffers;
-  Frame frame;
+  LaneFrame frame;
   Slab slab;
   Tables<float, int32_t> tables;
 
@@ -59,9 +59,9 @@ struct Launch {
 
 StripGrid strip_grid(const Launch& launch, const Strips& strips);
 
-class Tiling {
+class TileLaunch {
  public:
-  Tiling(const Launch& launch, const Tiles& planned);
+  TileLaunch(const Launch& launch, const Tiles& planned);
 
   TileGrid grid() const;
   std::array<Pass, kMaxSpatialAxes> passes() const;  // The first, the middle and the last.
