@@ -13,6 +13,7 @@
 #include "ops/work.h"
 #include "problem.h"
 #include "tensors.h"
+#include "tilefold/gradients.h"
 
 struct tilefold_plan {
   tilefold::Plan plan;
@@ -86,9 +87,12 @@ class LentPool final : public Executor {
   tilefold_thread_pool pool_;
 };
 
-Operands bind(const tilefold_plan& plan, std::span<const tilefold_operand> given) {
-  const std::string_view subject = name_of(plan.plan.problem().op);
+void run(const tilefold_plan& plan, std::span<const tilefold_operand> given,
+         const RunOptions& options) {
+  const Problem& problem = plan.plan.problem();
+  const std::string_view subject = name_of(problem.op);
   Operands operands{.input = {}, .output = {}};
+  Gradients gradients;
   if (plan.weight) operands.packed_weight = &*plan.weight;
   const auto has = [&](std::span<const tilefold_operand> list, std::string_view name) {
     return std::ranges::any_of(list, [&](const auto& operand) { return operand.name == name; });
@@ -103,17 +107,42 @@ Operands bind(const tilefold_plan& plan, std::span<const tilefold_operand> given
     if (!take("input", operands.input) && !take("output", operands.output) &&
         !take("weight", operands.weight) && !take("bias", operands.bias) &&
         !take("indices", operands.indices) && !take("saved_indices", operands.saved_indices) &&
-        !take("target", operands.target) && !take("saved_input", operands.saved_input)) {
+        !take("target", operands.target) && !take("saved_input", operands.saved_input) &&
+        !take("weight_gradient", gradients.weight) && !take("bias_gradient", gradients.bias)) {
       fail(subject,
            "there is no operand '{}'; there are input, output, weight, bias, indices, "
-           "saved_indices, target, saved_input",
+           "saved_indices, target, saved_input, weight_gradient, bias_gradient",
            name);
     }
   }
-  for (const std::string_view name : {"input", "output"}) {
-    if (!has(given, name)) fail(subject, "the operand '{}' is missing", name);
+  const auto require = [&](std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names) {
+      if (!has(given, name)) fail(subject, "the operand '{}' is missing", name);
+    }
+  };
+  if (!gradients.weight && !gradients.bias) {
+    require({"input", "output"});
+    return plan.plan.run(operands, options);
   }
-  return operands;
+
+  const auto* convolution = std::get_if<ConvTranspose>(&problem.op);
+  if (convolution == nullptr || problem.direction != Direction::backward) {
+    fail(subject, "weight_gradient and bias_gradient are for a backward plan of conv_transpose");
+  }
+  require({"input", "saved_input", "weight"});
+  if (operands.bias || operands.indices || operands.saved_indices || operands.target) {
+    fail(subject, "its gradients take only input, saved_input and weight");
+  }
+  if (operands.saved_input->shape != problem.input_shape ||
+      operands.weight->shape != problem.weight_shape || operands.input.dtype != problem.dtype) {
+    fail(subject, "the plan is for {} with saved_input {} and weight {}, got {} with {} and {}",
+         name_of(problem.dtype), to_string(problem.input_shape), to_string(problem.weight_shape),
+         name_of(operands.input.dtype), to_string(operands.saved_input->shape),
+         to_string(operands.weight->shape));
+  }
+  if (has(given, "output")) gradients.input = operands.output;
+  conv_transpose_backward(*convolution, operands.input, *operands.saved_input, *operands.weight,
+                          gradients, options, plan.plan.platform());
 }
 
 }  // namespace
@@ -221,15 +250,14 @@ tilefold_status tilefold_plan_workspace_bytes(const tilefold_plan* plan, size_t*
 tilefold_status tilefold_plan_run(const tilefold_plan* plan, const tilefold_operand* operands,
                                   int count, const tilefold_run_options* options) {
   return guarded([&] {
-    const tilefold::Operands bound =
-        tilefold::c::bind(*required(plan, "plan"), list_of(operands, count, "operands"));
     const tilefold_run_options given = options != nullptr ? *options : tilefold_run_options{};
     std::optional<tilefold::c::LentPool> pool;
     if (given.pool != nullptr) pool.emplace(*given.pool);
-    plan->plan.run(bound, {.executor = pool ? &*pool : nullptr,
-                           .threads = given.threads,
-                           .stream = given.stream,
-                           .workspace = given.workspace,
-                           .workspace_bytes = given.workspace_bytes});
+    tilefold::c::run(*required(plan, "plan"), list_of(operands, count, "operands"),
+                     {.executor = pool ? &*pool : nullptr,
+                      .threads = given.threads,
+                      .stream = given.stream,
+                      .workspace = given.workspace,
+                      .workspace_bytes = given.workspace_bytes});
   });
 }

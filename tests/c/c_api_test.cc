@@ -170,6 +170,44 @@ TEST_F(CApi, APlanKeepsACopyOfItsWeight) {
   EXPECT_EQ(output.values, (Floats{3, 4, 6, 8}));
 }
 
+TEST_F(CApi, GivesAllTheGradientsOfAConvolution) {
+  describe("conv_transpose", {1, 1, 2});
+  ASSERT_TRUE(is_ok(set("weight_shape", {1, 1, 2})));
+  ASSERT_TRUE(is_ok(set_one("stride", 2)));
+  ASSERT_TRUE(is_ok(replan()));
+  Tensor<float> input{{1, 2}, {1, 1, 2}}, weight{{3, 4}, {1, 1, 2}};
+  Tensor<float> gradient{{1, 10, 100, 1000}, {1, 1, 4}};
+  Tensor<float> of_input{Floats(2), {1, 1, 2}}, of_weight = of_input, of_bias{{0}, {1}};
+  std::vector<tilefold_operand> operands{{"input", gradient.exported()},
+                                         {"weight", weight.exported()},
+                                         {"weight_gradient", of_weight.exported()}};
+  EXPECT_TRUE(refuses(run(operands), "for a backward plan of conv_transpose"));
+
+  ASSERT_TRUE(is_ok(set_one("backward", 1)));
+  ASSERT_TRUE(is_ok(replan()));
+  EXPECT_TRUE(refuses(run(operands), "'saved_input' is missing"));
+  operands.push_back({"saved_input", gradient.exported()});
+  EXPECT_TRUE(refuses(run(operands), "the plan is for float32 with saved_input 1x1x2"));
+  operands.back().tensor = input.exported();
+  ASSERT_TRUE(is_ok(run(operands)));
+  EXPECT_EQ(of_weight.values, (Floats{201, 2010}));
+
+  operands.push_back({"output", of_input.exported()});
+  operands.push_back({"bias_gradient", of_bias.exported()});
+  ASSERT_TRUE(is_ok(run(operands)));
+  EXPECT_EQ(of_input.values, (Floats{43, 4300}));
+  EXPECT_EQ(of_bias.values, (Floats{1111}));
+}
+
+TEST_F(CApi, TakesAListOfModesAsItIsTyped) {
+  describe("interpolate", {1, 1, 1, 2});
+  ASSERT_TRUE(is_ok(set("size", {1, 4})));
+  for (const char* modes : {"nearest,linear", " nearest , linear", "nearest,linear,"}) {
+    ASSERT_TRUE(is_ok(set_text("mode", modes)));
+    EXPECT_EQ(result_of({{0, 4}, {1, 1, 1, 2}}), (Floats{0, 1, 3, 4})) << modes;
+  }
+}
+
 TEST_F(CApi, RunsOnALentPool) {
   if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "one core is planned for alone";
   describe("avg_pool", {1, 64, 128, 128});
