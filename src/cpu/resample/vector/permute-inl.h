@@ -54,20 +54,31 @@ class Permuter {
     if (done < count) blocks<1, kTwoVectors>(call, {done, count});
   }
 
+  // The hardware's prefetcher loses track of neighbouring rows that are walked at once. So a block
+  // takes one row from each of several bands, and each band is one stream through memory.
   template <int kCount, bool kTwoVectors>
   static HWY_NOINLINE void blocks(const RowCall& call, Range rows) {
     const Permuter permuter(call);
-    for (int64_t next = rows.begin; next < rows.end; next += kCount) {
-      const int64_t row = lesser(next, rows.end - kCount);
-      if (!permuter.block<kCount, kTwoVectors>(row))
-        blocks<1, kTwoVectors>(call, {row, row + kCount});
+    int64_t band = rows.size() / kCount;
+    // Bands that lie a multiple of a page apart would crowd into the same sets of the cache.
+    if (kCount > 1 && band >= 16 && band % 2 == 0) --band;
+    for (int64_t next = 0; next * kCount < rows.size(); ++next) {
+      const int64_t apart = next < band ? band : 1;
+      const int64_t row =
+          rows.begin + (next < band ? next : lesser(next * kCount, rows.size() - kCount));
+      if (permuter.block<kCount, kTwoVectors>(row, apart)) continue;
+      for (int64_t again = row; again < row + kCount * apart; again += apart) {
+        blocks<1, kTwoVectors>(call, {again, again + 1});
+      }
     }
   }
 
   // A maximum over several rows looks for NaN in each window instead of each tap. If it finds one
   // it returns false, and the rows are done again one at a time.
   template <int kCount, bool kTwoVectors>
-  HWY_INLINE bool block(int64_t first_row) const {
+  HWY_INLINE bool block(int64_t first_row, int64_t apart) const {
+    const int64_t source_stride = apart * rows_.source_stride;
+    const int64_t result_stride = apart * rows_.result_stride;
     constexpr bool kHasty = Streams::kReducer == Reducer::maximum && Sums::kFloats && kCount > 1;
     const Tag<WeightOf<Lane>> weight_tag;
     const auto* source = streams_.source + first_row * rows_.source_stride;
@@ -86,10 +97,9 @@ class Permuter {
         Vector<Lane> high[kCount];
 #pragma GCC unroll 8
         for (int slot = 0; slot < kCount; ++slot) {
-          low[slot] = streams_.read(window + slot * rows_.source_stride);
-          high[slot] = kTwoVectors
-                           ? streams_.read(window + slot * rows_.source_stride + kVectorLanes)
-                           : low[slot];
+          low[slot] = streams_.read(window + slot * source_stride);
+          high[slot] =
+              kTwoVectors ? streams_.read(window + slot * source_stride + kVectorLanes) : low[slot];
           if constexpr (kHasty && kTwoVectors) {
             numbers = hn::And(numbers, is_number(low[slot], high[slot]));
           } else if constexpr (kHasty) {
@@ -117,7 +127,7 @@ class Permuter {
         } while (++term != end && term->offset == offset);
       }
       streams_.write_all(
-          sums, [&](int slot) { return result + slot * rows_.result_stride + x; }, length_ - x);
+          sums, [&](int slot) { return result + slot * result_stride + x; }, length_ - x);
     }
     return !kHasty || hn::AllTrue(Tag<Lane>(), numbers);
   }
