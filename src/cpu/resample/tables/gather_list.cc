@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <type_traits>
 
 namespace tilefold::cpu {
@@ -104,6 +105,93 @@ void visit_curve(const AxisRule& rule, Range outputs, Visit visit, VisitChunk vi
   }
 }
 
+// The same for a curve that antialiasing has stretched, whose weights must be normalized.
+class StretchedChunk {
+ public:
+  static constexpr int kOutputs = 64;
+  static constexpr int kMostTaps = 40;
+
+  static bool serves(const AxisRule& rule) {
+    using Curve = Filter::Curve;
+    const Filter& filter = rule.filter;
+    return rule.kind == AxisRule::Kind::filter && filter.stretch > 1 && filter.normalized &&
+           (filter.curve == Curve::triangle || filter.curve == Curve::cubic) &&
+           2 * filter.support() <= kMostTaps && !rule.empty_outside &&
+           CurveChunk<2>::serves(rule.coordinates);
+  }
+
+  StretchedChunk(const Filter& filter, int64_t denominator, Stepper& positions) {
+    const double support = filter.support();
+    const auto taps = static_cast<int64_t>(std::ceil(2 * support));
+    const double before = std::floor(-support);
+    const double after = std::floor(support);
+    std::array<double, kOutputs> lows;
+    std::array<double, kOutputs> fractions;
+    for (int at = 0; at < kOutputs; ++at) {
+      const Quotient position = positions.take();
+      const double fraction =
+          static_cast<double>(position.remainder) / static_cast<double>(denominator);
+      // The rule's own reach, without calls to `floor`.
+      const auto low = static_cast<int64_t>(before) + (fraction - support >= before + 1 ? 1 : 0);
+      const auto high = static_cast<int64_t>(after) + (fraction + support >= after + 1 ? 1 : 0);
+      runs[at] = {position.whole + 1 + low, lesser(high - low, taps)};
+      lows[at] = static_cast<double>(low);
+      fractions[at] = fraction;
+    }
+    const double stretch = filter.stretch;
+    const double inverse = 1 / stretch;
+    const double a = filter.cubic_coefficient;
+    std::array<double, kOutputs> totals{};
+    for (int tap = 0; tap < taps; ++tap) {
+      const auto fill = [&](auto curve) {
+        for (int at = 0; at < kOutputs; ++at) {
+          totals[at] += weights_[tap][at] = curve(std::abs(lows[at] + (tap + 1) - fractions[at]));
+        }
+      };
+      // `Filter::at`, in factors that are exactly 0 where it is.
+      const auto left_of = [&](double end, double distance) {
+        return (end - distance + std::abs(end - distance)) * (inverse / 2);
+      };
+      if (filter.curve == Filter::Curve::triangle) {
+        fill([&](double distance) { return left_of(stretch, distance); });
+        continue;
+      }
+      fill([&](double distance) {
+        const double v = distance * inverse;
+        const double far = left_of(2 * stretch, distance);
+        return left_of(stretch, distance) * (1 + v - (a + 2) * v * v) +
+               a * left_of(distance, stretch) * far * far;
+      });
+    }
+    for (int at = 0; at < kOutputs; ++at) inverse_totals_[at] = 1 / totals[at];
+  }
+
+  double weight(int64_t at, int64_t tap) const { return weights_[tap][at] * inverse_totals_[at]; }
+
+  std::array<Run, kOutputs> runs;  // As if the input had no ends.
+
+ private:
+  std::array<std::array<double, kOutputs>, kMostTaps> weights_;
+  std::array<double, kOutputs> inverse_totals_;
+};
+
+template <class Visit>
+void visit_stretched(const AxisRule& rule, Range outputs, Visit visit) {
+  const Coordinates& line = rule.coordinates;
+  Stepper positions(outputs.begin, line.numerator, line.offset, line.denominator);
+  for (int64_t first = outputs.begin; first < outputs.end; first += StretchedChunk::kOutputs) {
+    const StretchedChunk chunk(rule.filter, line.denominator, positions);
+    for (int64_t at = 0; at < lesser(outputs.end - first, StretchedChunk::kOutputs); ++at) {
+      const Run run = chunk.runs[at];
+      if (run.first <= 0 || run.first + run.count >= rule.input_size) {
+        visit_output(rule, first + at, visit);
+      } else {
+        visit(first + at, run, [&](int64_t tap) { return chunk.weight(at, tap); });
+      }
+    }
+  }
+}
+
 template <class Visit>
 void visit_adaptive(const AxisRule& rule, Range outputs, Visit visit) {
   const bool averages = rule.divisor != AxisRule::Divisor::one;
@@ -137,6 +225,8 @@ template <class Visit, class VisitChunk>
     visit_curve<2>(rule, outputs, visit, visit_chunk);
   } else if (is_plain && filter.curve == Curve::cubic) {
     visit_curve<4>(rule, outputs, visit, visit_chunk);
+  } else if (StretchedChunk::serves(rule)) {
+    visit_stretched(rule, outputs, visit);
   } else if (rule.kind == AxisRule::Kind::nearest) {
     for (int64_t output = outputs.begin; output < outputs.end; ++output) {
       visit(output, rule.run(output), [](int64_t) { return 1.0; });
@@ -298,7 +388,8 @@ GatherList list_of(const Frame& frame, Range results) {
   GatherList list{taps, frame.channels, pitch, blocks_for(pitch, sizeof(Lane)),
                   blocks_for(taps * pitch, sizeof(Lane))};
   const ListWriter<Lane> writer(frame, results, sources, list);
-  if (axis.is_filter() && !has_chunks(axis.map().rule)) {
+  const AxisRule& rule = axis.map().rule;
+  if (axis.is_filter() && !has_chunks(rule) && !StretchedChunk::serves(rule)) {
     writer.copy(axis.table(results));
   } else if (axis.map().transposed) {
     writer.backward();
