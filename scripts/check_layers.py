@@ -26,6 +26,7 @@ _BELOW: dict[str, tuple[str, ...]] = {
     f"{_RESAMPLE}/vector": (f"{_RESAMPLE}/tables",),
     f"{_RESAMPLE}/running": (f"{_RESAMPLE}/vector",),
     f"{_RESAMPLE}/planning": (f"{_RESAMPLE}/running",),
+    "cpu/match": (f"{_RESAMPLE}/planning",),
     "cpu/scatter": (f"{_RESAMPLE}/planning",),
     "cpu/gradients": ("cpu/convolution",),
     "cpu/folding": ("cpu/convolution", f"{_RESAMPLE}/planning"),

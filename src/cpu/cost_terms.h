@@ -76,8 +76,20 @@ enum class CostTerm : std::uint8_t {
   transpose_in_vector,
   transpose_out_vector,
 
-  // Max pooling's backward pass.
+  // Max pooling's backward pass, by `match`.
+  match_tile,
+  match_narrowed_vector,  // Of saved indices.
+  match_row,
+  match_block,  // The vectors that go together, for each row of windows.
+  match_vector,
+  match_tap_vector,  // Along the channels.
+  match_term,        // Along a row, as in a permute pass.
+  match_term_vector,
+  match_load,
+
+  // The same, by `scatter`.
   scatter_tile,
+  scatter_cleared_vector,
   scatter_window,
   scatter_shared_window,  // A visit by a further tile, whose outcome is hard to predict.
   scatter_staged_element,
@@ -99,6 +111,7 @@ enum class CostTerm : std::uint8_t {
   stage_element,  // Where too few lie together for vectors.
   stage_permute,  // Interleaves a few rows.
   stage_transposed_vector,
+  stage_partial_vector,  // What it adds if a side is shorter than a vector.
   packed_weight,
 
   // Convolution's tiles.

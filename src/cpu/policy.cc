@@ -11,6 +11,7 @@
 #include "cpu/gradients/templates.h"
 #include "cpu/image/templates.h"
 #include "cpu/machine.h"
+#include "cpu/match/planning.h"
 #include "cpu/resample/planning/templates.h"
 #include "cpu/scatter/planning.h"
 #include "cpu/simt_template.h"
@@ -41,6 +42,7 @@ constexpr std::array kResamplingTemplates{
     tiled<admit_channels_last>("channels_last"),
     tiled<admit_small_window>("small_window"),
     tiled<admit_big_window>("big_window"),
+    tiled<match::admit>("match"),
     tiled<admit_scatter>("scatter"),
     tiled<admit_simt>("simt"),
 };

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "cpu/integer_rows.h"
 #include "cpu/strided_copy.h"
@@ -27,6 +28,28 @@ struct View {
 
 TileSize dense_strides(const TileSize& extent);
 TileSize extent_of(const Tile& tile);
+
+// Calls `visit(offset, elements before it, count)` for each stretch of a view, in order.
+template <class Visit>
+void for_each_stretch(const View& view, Visit visit) {
+  TileSize counts = view.extent;
+  int64_t length = 1;
+  for (int axis = kChannels; axis >= kPlanes && view.strides[axis] == length; --axis) {
+    length *= std::exchange(counts[axis], 1);
+  }
+  int64_t done = 0;
+  for (int64_t plane = 0; plane < counts[kPlanes]; ++plane) {
+    for (int64_t z = 0; z < counts[kDepth]; ++z) {
+      for (int64_t y = 0; y < counts[kHeight]; ++y) {
+        const int64_t row =
+            plane * view.strides[kPlanes] + z * view.strides[kDepth] + y * view.strides[kHeight];
+        for (int64_t x = 0; x < counts[kWidth]; ++x, done += length) {
+          visit(row + x * view.strides[kWidth], done, length);
+        }
+      }
+    }
+  }
+}
 
 // For each axis, the only positions that a kernel will use, in rising order; or none, for all.
 using Selection = std::array<std::optional<std::span<const int64_t>>, kTileAxes>;

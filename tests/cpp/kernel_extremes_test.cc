@@ -177,7 +177,64 @@ TEST(Extremes, LongRowsAtAnAperiodicRatioMatchTheReference) {
   }
 }
 
+TEST(Extremes, LongAntialiasedRowsMatchTheReference) {
+  Random random(6);
+  int gathers = 0;
+  for (const Mode mode : {Mode::linear, Mode::cubic}) {
+    for (const Direction direction : kDirections) {
+      // At a whole ratio, some taps lie exactly on the curve's zeros.
+      for (const int output : {65273, 23335, 11003}) {
+        const Problem problem{Interpolate{.size = {output}, .mode = mode, .antialias = true},
+                              {1, random.pick({1, 2}), 70005},
+                              random.pick({DType::float32, DType::float64}),
+                              Layout::channels_last,
+                              direction};
+        Example example(problem, {.values = Values::special});
+        for (const Plan& plan : every_schedule(problem)) {
+          if (passes_of(plan) != "gather W") continue;
+          ASSERT_TRUE(example.check(plan));
+          ++gathers;
+        }
+      }
+    }
+  }
+  EXPECT_TRUE(cpu_targets().size() == 1 || gathers >= 12) << gathers;
+}
+
+TEST(Extremes, ManyRowsAreTakenInBandsWithNoneLeftOut) {
+  // Bands of 16 rows or more are shortened by one, and a NaN has a maximum's block done again.
+  for (const int64_t rows : {127, 128, 135, 141}) {
+    for (const Operator& op : {Operator(MaxPool{.kernel_size = {3}, .stride = 2}),
+                               Operator(AvgPool{.kernel_size = {3}, .stride = 2})}) {
+      EXPECT_TRUE(check_every_plan({op, {1, rows, 67}}, {.values = Values::special}));
+    }
+  }
+}
+
+TEST(Extremes, MatchingIndicesGivesTheSameBitsInAnyTile) {
+  const Platform many_tiles("cpu", {{"l2_bytes", int64_t{4096}}, {"cores", int64_t{29}}});
+  for (const Shape& shape : {Shape{2, 9, 13, 21}, Shape{1, 83, 17, 9}, Shape{2, 37, 9, 10, 11}}) {
+    for (const auto& [side, stride] : {std::pair{3, 1}, std::pair{3, 2}, std::pair{2, 5}}) {
+      for (const Layout layout : kLayouts) {
+        Problem problem{
+            MaxPool{.kernel_size = side, .stride = stride, .padding = 1, .return_indices = true},
+            shape, DType::float32, layout};
+        const Trial trial{.given = {.indices = Example(problem).expected().indices}};
+        problem.direction = Direction::backward;
+        ASSERT_TRUE(check_every_plan(problem));
+        if (cpu_targets().size() == 1) continue;
+        Example example(problem, trial);
+        ASSERT_TRUE(example.check(make_plan(problem, {}, "match")));
+        const std::vector<std::uint64_t> bits = example.result().bits();
+        ASSERT_TRUE(example.check(make_plan(problem, many_tiles, "match")));
+        EXPECT_EQ(example.result().bits(), bits);
+      }
+    }
+  }
+}
+
 TEST(Extremes, StreamsOfOverlappingWindowsKeepTheOrderOfTheirSums) {
+  if (cpu_targets().size() == 1) GTEST_SKIP() << "scatter needs vectors";
   const Platform many_tiles(
       "cpu", {{"l1_bytes", int64_t{512}}, {"l2_bytes", int64_t{1024}}, {"cores", int64_t{29}}});
   for (const Shape& shape : {Shape{1, 9, 13, 11}, Shape{1, 1, 61, 203}, Shape{1, 2, 9, 20, 31}}) {
@@ -187,9 +244,9 @@ TEST(Extremes, StreamsOfOverlappingWindowsKeepTheOrderOfTheirSums) {
     const Trial trial{.given = {.indices = Example(problem).expected().indices}};
     problem.direction = Direction::backward;
     Example example(problem, trial);
-    ASSERT_TRUE(example.check(make_plan(problem)));
+    ASSERT_TRUE(example.check(make_plan(problem, {}, "scatter")));
     const std::vector<std::uint64_t> bits = example.result().bits();
-    ASSERT_TRUE(example.check(make_plan(problem, many_tiles)));
+    ASSERT_TRUE(example.check(make_plan(problem, many_tiles, "scatter")));
     EXPECT_EQ(example.result().bits(), bits);
   }
 }

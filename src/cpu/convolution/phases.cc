@@ -171,12 +171,9 @@ class TileModel {
     const Tally reading = tile.times(layer_.reads_link ? 0 : stagings_);
     const Tally writing = tile.times(layer_.writes_link ? 0 : 1);
     if (layer_.layout != Layout::channels_last) {
-      const double read_run = contiguous_run(layer_, &LayerAxis::input, window_, 1, 1);
-      const double written_run = contiguous_run(layer_, &LayerAxis::output, box_, 1, 1);
-      count_transposition(reading.times(chunks_ * read_rows_ / read_run), layer_, read_channels_,
-                          read_run);
-      count_transposition(writing.times(written_rows_ / written_run), layer_, channels_,
-                          written_run);
+      count_layout_change(reading, layer_, &LayerAxis::input, window_, chunks_ * read_rows_,
+                          read_channels_);
+      count_layout_change(writing, layer_, &LayerAxis::output, box_, written_rows_, channels_);
     } else if (size_of(layer_.dtype) != layer_.lane_bytes) {
       count_row_copies(reading, layer_, chunks_ * read_rows_, read_channels_);
       count_row_copies(writing, layer_, written_rows_, channels_);

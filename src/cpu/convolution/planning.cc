@@ -183,20 +183,30 @@ double reach_of(const LayerAxis& axis, Count outputs) {
 
 void count_transposition(const Tally& tally, const Layer& layer, Count rows, Count columns) {
   const double lanes = Count(layer.lanes);
-  const double shorter = std::min<double>(rows, columns);
-  const double longer = std::max<double>(rows, columns);
   if (rows <= 1) return count_row_copies(tally, layer, 1, columns);
   if (columns <= 1 || rows * columns <= kFewElements) {
     return tally.add(CostTerm::stage_element, rows * columns);
   }
   tally.add(CostTerm::stage_row);
-  if (longer < lanes) tally.add(CostTerm::product_partial_vector, shorter + longer);
-  if (2 * shorter <= lanes) {
-    tally.add(CostTerm::stage_permute, pieces(longer, lanes) * shorter * (1 + shorter));
-  } else {
-    tally.add(CostTerm::stage_transposed_vector,
-              pieces(rows, lanes) * pieces(columns, lanes) * lanes);
+  if (2 * rows <= lanes) {
+    tally.add(CostTerm::stage_permute, pieces(columns, lanes) * rows * (1 + rows));
+    if (columns < lanes) tally.add(CostTerm::stage_partial_vector, 2 * rows);
+    return;
   }
+  const double vectors = pieces(rows, lanes) * pieces(columns, lanes) * lanes;
+  tally.add(CostTerm::stage_transposed_vector, vectors);
+  if (std::min<double>(rows, columns) < lanes) tally.add(CostTerm::stage_partial_vector, vectors);
+}
+
+void count_layout_change(const Tally& tally, const Layer& layer, int64_t LayerAxis::* extent,
+                         const std::array<double, 3>& box, Count positions, Count channels) {
+  const double run = contiguous_run(layer, extent, box, 1, 1);
+  const Tally each_run = tally.times(positions / run);
+  // In the tensor, the positions of small whole planes take turns as few channels do in scratch.
+  if (run < channels && run >= Count(layer.product_of(extent))) {
+    return count_transposition(each_run, layer, run, channels);
+  }
+  count_transposition(each_run, layer, channels, run);
 }
 
 void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count length) {

@@ -77,9 +77,14 @@ double pieces(Count extent, Count size);
 double useful_pairs(const LayerAxis& axis);
 // The most inputs that this many outputs would read if the input had no ends.
 double reach_of(const LayerAxis& axis, Count outputs);
-// Moving a matrix through a `Copier` that transposes it, or that copies rows of this length.
+// Moving a matrix through a `Copier` that transposes it, or that copies rows of this length. A few
+// `rows` are cheap, since at one end their elements take turns in one stretch of memory.
 void count_transposition(const Tally& tally, const Layer& layer, Count rows, Count columns);
 void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count length);
+// Moving so many positions, in boxes of this size, between a channels-first tensor and
+// channels-last scratch.
+void count_layout_change(const Tally& tally, const Layer& layer, int64_t LayerAxis::* extent,
+                         const std::array<double, 3>& box, Count positions, Count channels);
 // How many elements lie together in memory, of a box in a dense tensor of the layer's layout.
 double contiguous_run(const Layer& layer, int64_t LayerAxis::* extent,
                       const std::array<double, 3>& box, Count channels, Count all_channels);

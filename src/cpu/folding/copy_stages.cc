@@ -19,8 +19,7 @@ void count_copy(const Tally& tally, const Layer& layer, int64_t convolution::Lay
     convolution::count_row_copies(tally, layer, positions, box[kChannels]);
     return;
   }
-  const double run = convolution::contiguous_run(layer, extent, space, 1, 1);
-  convolution::count_transposition(tally.times(positions / run), layer, box[kChannels], run);
+  convolution::count_layout_change(tally, layer, extent, space, positions, box[kChannels]);
 }
 
 CopyStage::CopyStage(const Layer& layer, const Strided& tensor)

@@ -41,7 +41,9 @@ Cost scatter_cost(const Work& work, const Tiling& tiling, int64_t sum_bytes,
   const bool stages = tiling.size[kChannels] < tiling.extent[kChannels];
   const int64_t scratch = scratch_bytes(work, tiling, sum_bytes);
   Cost cost(machine.target);
-  cost.add(CostTerm::memory_byte, bytes);
+  if (bytes > real(machine.l2_bytes)) cost.add(CostTerm::memory_byte, bytes);
+  cost.add(CostTerm::scatter_cleared_vector,
+           results * real(sum_bytes) / vector_bytes(machine.target));
   cost.add(CostTerm::scatter_window, windows);
   cost.add(CostTerm::scatter_shared_window, std::max(visits - windows, 0.0));
   if (stages) {
@@ -50,6 +52,13 @@ Cost scatter_cost(const Work& work, const Tiling& tiling, int64_t sum_bytes,
   }
   const double vectors = results * real(sum_bytes) / vector_bytes(machine.target);
   count_spills(Tally(cost), vectors, scratch, machine);
+  // A row of windows adds at random places of all the rows that it covers.
+  const auto& [depth, height, width] = *work.maps();
+  const double open_bytes = real(depth.max_taps()) * real(height.max_taps()) *
+                            real(tiling.size[kWidth]) * channels * real(sum_bytes);
+  if (channels > 1 && open_bytes > 2 * real(machine.l1_bytes)) {
+    cost.add(CostTerm::vector_beyond_l1, windows * (1 - 2 * real(machine.l1_bytes) / open_bytes));
+  }
   cost.add(CostTerm::scatter_tile, real(tiling.count()));
   return cost;
 }

@@ -150,6 +150,13 @@ class PassCounter {
     const double run = vectors(length);
     const Tally line = tally.times(elements(after_, kPlanes, pass_.inner));
     tally.add(CostTerm::combine_call, elements(after_, pass_.outer, pass_.inner - 1));
+    const AxisMap& map = frame_.axis(pass_.inner).map();
+    if (pass_.outer == kWidth && map.transposed && map.is_global() &&
+        after_[kWidth] >= kWorthRepeating) {
+      tally.add(CostTerm::combine_call, elements(after_, kPlanes, kHeight));
+      tally.add(CostTerm::fill_vector, elements(after_) / lanes_);
+      return;
+    }
     if (frame_.reducer == Reducer::copy) {
       line.add(CostTerm::copy_run);
       line.add(CostTerm::copy_vector,
@@ -211,7 +218,7 @@ class PassCounter {
     const Axis& axis = frame_.axis(kWidth);
     const double results = elements(after_);
     tally.add(CostTerm::fill_vector, results / lanes_);
-    if (axis.source_size() == 1 && !axis.is_filter() && real(after_[kWidth]) >= lanes_) return;
+    if (axis.map().is_global() && real(after_[kWidth]) >= lanes_) return;
     const double breaks = axis.sources_per_result() * (axis.max_taps() > 1 ? 2 : 1);
     const double runs = std::max(results * (axis.is_filter() ? 1 : std::min(breaks, 1.0)),
                                  elements(after_, kPlanes, kHeight));

@@ -42,31 +42,30 @@ bool skips_lines(const Frame& frame) {
   return false;
 }
 
-// Prefetching pays beyond the last cache, and costs time within it. Permutes read several rows at
-// once, which the hardware follows worst, so they start sooner. With vectors of less than a cache
-// line they start sooner still, and the hardware keeps up with any single pass.
-int64_t least_bytes_to_prefetch(const Machine& machine, int64_t cache, const Schedule& schedule) {
-  const bool has_scratch = schedule.size() > 1;
-  if (machine.target == Target::avx512) {
-    return has_scratch && schedule[0].kind == Pass::Kind::permute ? cache / 2 : cache;
-  }
-  if (!has_scratch) return INT64_MAX;
-  return schedule.pass_over(kWidth)->kind == Pass::Kind::permute ? cache / 4 : cache;
+// Prefetching pays beyond the last cache. Passes over long windows stream well by themselves.
+bool is_worth_prefetching(const Frame& frame, const Schedule& schedule, const Machine& machine) {
+  const Pass::Kind across = schedule.pass_over(kWidth)->kind;
+  if (across == Pass::Kind::dot || across == Pass::Kind::fill) return false;
+  if (frame.axis(kWidth).map().transposed && frame.axis(kWidth).map().is_global()) return false;
+  const int64_t source = skips_lines(frame) ? 0 : product(frame.source_extent());
+  return source * frame.source_bytes() + product(frame.result_extent()) * frame.result_bytes() >=
+         machine.l3_bytes / 8 * 7;
 }
 
-// Prefetches only what fits the second-level cache beside the tile that is being computed.
+// It takes only what fits the second-level cache beside the tile that is being computed.
 void choose_prefetches(const Machine& machine, Recipe& recipe) {
   const Frame& frame = recipe.frame;
   const int64_t source = product(frame.source_extent()) * frame.source_bytes();
   const int64_t result = product(frame.result_extent()) * frame.result_bytes();
-  const int64_t cache = greater(machine.l3_bytes / 4 * 3, recipe.cores * machine.l2_bytes);
-  if (source + result < least_bytes_to_prefetch(machine, cache, recipe.schedule)) return;
+  if (!is_worth_prefetching(frame, recipe.schedule, machine) ||
+      source + result < recipe.cores * machine.l2_bytes) {
+    return;
+  }
   const Footprint tile = footprint_of(frame, recipe.schedule, recipe.tiling.size, recipe.lanes);
+  const int64_t room = machine.l2_bytes / 8 * 3;
   recipe.prefetches_source =
-      source >= result / 8 && tile.source_bytes <= machine.l2_bytes / 4 && !skips_lines(frame);
-  recipe.prefetches_result = recipe.schedule.size() > 1 &&
-                             (source + result >= cache || machine.target != Target::avx512) &&
-                             result >= source / 8 && tile.result_bytes <= machine.l2_bytes / 4;
+      source >= result / 8 && tile.source_bytes <= room && !skips_lines(frame);
+  recipe.prefetches_result = result >= source / 8 && tile.result_bytes <= room;
 }
 
 // The alternatives are each schedule with its own tile, and then with the tiles that it would get
@@ -120,29 +119,35 @@ std::optional<PricedRecipe> best_offer(const Setting& setting, const Frame& fram
   for (const Schedule& schedule : schedules) {
     const TileSize own_least = least_for(schedule, least);
     const TileSearch search(frame, schedule, own_least, setting.lanes, tiled_for);
+    const auto price = [&](const TileSize& size) {
+      const Cost cost = cost_of(frame, schedule, size, setting.lanes, setting.machine);
+      if (best == nullptr || cost.total_ns() < best_cost.total_ns()) {
+        best = &schedule;
+        best_tile = size;
+        best_cost = cost;
+      }
+      return cost.total_ns();
+    };
     const std::optional<TileSize> tile =
         setting.tile ? adopt(*setting.tile, extent, own_least) : search.for_one_core();
     if (!tile || (setting.tile && !search.is_within_limits(*tile))) continue;
-    const Cost cost = cost_of(frame, schedule, *tile, setting.lanes, setting.machine);
-    if (best != nullptr && cost.total_ns() >= best_cost.total_ns()) continue;
-    best = &schedule;
-    best_tile = *tile;
-    best_cost = cost;
-  }
-  if (best == nullptr) return std::nullopt;
+    const double ns = price(*tile);
 
-  // Fewer tiles often save more in setting up than their scratch loses in the caches.
-  if (!setting.tile && !setting.alternative && best_tile != extent) {
+    // Fewer tiles often save more in setting up than their scratch loses in the caches. But the
+    // next tile can only be prefetched if it is small.
+    constexpr double kWithinReach = 1.4;
+    if (setting.tile || setting.alternative || *tile == extent ||
+        ns > kWithinReach * best_cost.total_ns() ||
+        is_worth_prefetching(frame, schedule, setting.machine)) {
+      continue;
+    }
     const Machine larger = with_caches_times(kCacheFactors.back(), setting.machine);
-    const std::optional<TileSize> tile =
-        TileSearch(frame, *best, least_for(*best, least), setting.lanes, larger).for_one_core();
-    const Cost cost =
-        tile ? cost_of(frame, *best, *tile, setting.lanes, setting.machine) : best_cost;
-    if (tile && cost.total_ns() < best_cost.total_ns()) {
-      best_tile = *tile;
-      best_cost = cost;
+    if (const auto size =
+            TileSearch(frame, schedule, own_least, setting.lanes, larger).for_one_core()) {
+      price(*size);
     }
   }
+  if (best == nullptr) return std::nullopt;
 
   // Only now do the cores count: they cut tiles, and change no sum.
   const int64_t cores = useful_cores(best_cost.total_ns(), setting.machine.cores);

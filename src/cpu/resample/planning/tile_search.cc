@@ -162,6 +162,9 @@ std::optional<TileSize> TileSearch::for_one_core() const {
   const Budget near{clamped(machine_.l1_bytes * 2, 1, l2_share), l2_share, kMaxTableTaps / 2};
   const Budget second_level{l2_share, kMaxTileBytes, kMaxTableTaps};
   TileSize tile = extent_;
+  // Transposed rows that lie half a page or more apart would crowd into the same sets of the cache.
+  constexpr int64_t kMostTransposedPlanes = 496;
+  if (schedule_.transposes()) tile[kPlanes] = lesser(tile[kPlanes], kMostTransposedPlanes);
   for (const int axis : {kPlanes, kDepth, kHeight, kWidth}) {
     if (!cut(tile, axis, efficient_[axis], near)) continue;
     // Only its table cuts a row that is merely filled, and more planes need no more of that.

@@ -77,7 +77,6 @@ class PassRunner {
     const Axis& axis = frame_.axis(line);
     const View& all = result_.view;
     const int64_t length = all.extent[kChannels];
-    constexpr int64_t kWorthRepeating = 8;
     if (line != kWidth || pass_.outer != line || axis.source_size() > 1 ||
         all.extent[line] < kWorthRepeating || all.strides[line] != length ||
         !axis.map().transposed || !axis.map().is_global()) {

@@ -10,6 +10,9 @@
 
 namespace tilefold::cpu {
 
+// From this many positions, global pooling's gradient is computed once and copied to the others.
+inline constexpr int64_t kWorthRepeating = 8;
+
 // For one axis of a tile.
 struct Piece {
   Range sources;
