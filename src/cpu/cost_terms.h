@@ -45,6 +45,8 @@ enum class CostTerm : std::uint8_t {
   permute_term,
   permute_term_vector,
   permute_load,
+  diagonal_vector,         // In place of the last two, at a stride of 1.
+  paired_diagonal_vector,  // At a stride of 2.
 
   // A dot pass: for each window, and each vector of it.
   dot_window,

@@ -37,6 +37,8 @@ constexpr std::array<Price, kCostTerms> kPrices{{
     {CostTerm::permute_term, "permute_term", compute, {0.38, 0.38, 0.622}},
     {CostTerm::permute_term_vector, "permute_term_vector", compute, {0.161, 0.161, 0.511}},
     {CostTerm::permute_load, "permute_load", compute, {0.225, 0.225, 0.00328}},
+    {CostTerm::diagonal_vector, "diagonal_vector", compute, {0.17, 0.17, 0.17}},
+    {CostTerm::paired_diagonal_vector, "paired_diagonal_vector", compute, {0.25, 0.25, 0.25}},
     {CostTerm::dot_window, "dot_window", compute, {2.53, 2.53, 4.17}},
     {CostTerm::dot_only_window, "dot_only_window", compute, {1.14, 1.14, 1.76}},
     {CostTerm::dot_indexed_window, "dot_indexed_window", compute, {6.19, 6.19, 7.6}},

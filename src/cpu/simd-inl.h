@@ -271,6 +271,24 @@ HWY_INLINE Values permute(Values low, Values high, Vector<LaneIndex<hn::TFromV<V
 #endif
 }
 
+#if HWY_TARGET == HWY_AVX2
+// The even or the odd 4-byte lanes of `low` followed by `high`, with the second and third quarters
+// swapped: a shuffle that stays within each half of a vector is far quicker than a permute.
+template <bool kOdd, class Values>
+HWY_INLINE Values every_other(Values low, Values high) {
+  const Tag<float> floats;
+  return hn::BitCast(hn::DFromV<Values>(), Vector<float>{_mm256_shuffle_ps(
+                                               hn::BitCast(floats, low).raw,
+                                               hn::BitCast(floats, high).raw, kOdd ? 0xDD : 0x88)});
+}
+
+template <class Values>
+HWY_INLINE Values swap_middle_quarters(Values values) {
+  return hn::BitCast(hn::DFromV<Values>(), Vector<double>{_mm256_permute4x64_pd(
+                                               hn::BitCast(Tag<double>(), values).raw, 0xD8)});
+}
+#endif
+
 // Where neither is NaN.
 template <class Values>
 HWY_INLINE auto is_number(Values one, Values other) {

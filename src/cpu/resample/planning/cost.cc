@@ -190,17 +190,44 @@ class PassCounter {
     const bool is_whole = after_[kWidth] == frame_.axis(kWidth).result_size();
     const double group = real(rows_per_group(frame_, length, is_whole, whole(lanes_)));
     const double groups = elements(after_, kPlanes, pass_.outer - 1) / group;
-    const double terms = terms_per_vector();
+    const int64_t stride = diagonal_stride(frame_, whole(lanes_));
+    const double diagonals = diagonals_per_vector(stride, group);
+    // With diagonals, only a row's first vector has permutes, where its windows are cut off.
+    const double cut_off = std::max(real(frame_.axis(kWidth).max_taps() - stride), 0.0) / 2;
+    const double terms =
+        diagonals > 0 ? cut_off * real(stride) / vectors(real(length) * group) : terms_per_vector();
     const Tally column = tally.times(vectors(real(length) * group));
     const Tally block = column.times(groups < 4 ? pieces(groups, 1) : pieces(groups, 8));
     block.add(CostTerm::permute_block);
-    block.add(CostTerm::permute_term, terms);
+    block.add(CostTerm::permute_term, terms + diagonals);
     const Tally vector = column.times(groups < 4 ? groups : 4 * pieces(groups - 1, 4));
     vector.add(CostTerm::permute_vector);
-    vector.add(CostTerm::permute_load,
-               windows_per_tap() * taps() / frame_.axis(kWidth).mean_taps());
+    if (diagonals > 0) {
+      vector.add(stride == 1 ? CostTerm::diagonal_vector : CostTerm::paired_diagonal_vector,
+                 diagonals);
+    } else {
+      vector.add(CostTerm::permute_load,
+                 windows_per_tap() * taps() / frame_.axis(kWidth).mean_taps());
+    }
     vector.add(CostTerm::permute_term_vector, terms);
-    if (frame_.reducer == Reducer::indexed_maximum) add_comparisons(vector, terms);
+    if (frame_.reducer == Reducer::indexed_maximum) add_comparisons(vector, terms + diagonals);
+  }
+
+  // 0 if the program takes permutes instead. `group` rows are flattened into one.
+  double diagonals_per_vector(int64_t stride, double group) const {
+    if (stride == 0) return 0;
+    const Axis& width = frame_.axis(kWidth);
+    const double row = elements(after_, kWidth);
+    const double drift = std::abs(width.sources_per_result() - real(stride)) *
+                         (std::min(row, lanes_) - 1) / real(frame_.channels);
+    const double along = std::min(real(width.max_taps()), pieces(width.mean_taps(), 1)) + drift;
+    // A diagonal goes on into the next row only if the sources keep its pace.
+    const bool keeps_pace =
+        elements(before_, pass_.outer) == real(stride) * elements(after_, pass_.outer);
+    const bool crosses_rows = (group > 1 || pass_.outer < kWidth) && !keeps_pace;
+    const double per_tap = along * (crosses_rows ? 1 + (lanes_ - 1) / row : 1);
+    if (per_tap > real(most_diagonals_per_tap(stride) * width.max_taps())) return 0;
+    return per_tap * taps() / width.mean_taps();
   }
 
   void dot(const Tally& tally) const {

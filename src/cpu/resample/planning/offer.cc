@@ -44,6 +44,9 @@ bool skips_lines(const Frame& frame) {
 
 // Prefetching pays beyond the last cache. Passes over long windows stream well by themselves.
 bool is_worth_prefetching(const Frame& frame, const Schedule& schedule, const Machine& machine) {
+  // Two tiles that share a smaller cache are so short that they lose more than prefetching gains.
+  constexpr int64_t kLeastL2Bytes = int64_t{1} << 20;
+  if (machine.l2_bytes < kLeastL2Bytes) return false;
   const Pass::Kind across = schedule.pass_over(kWidth)->kind;
   if (across == Pass::Kind::dot || across == Pass::Kind::fill) return false;
   if (frame.axis(kWidth).map().transposed && frame.axis(kWidth).map().is_global()) return false;

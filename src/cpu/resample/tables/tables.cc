@@ -100,7 +100,8 @@ PermuteProgram program_for(const Frame& frame, const Pass& pass, Range results, 
 
   // Windows of two vectors cost more, and pay only where they save terms.
   const bool two_vectors = permutes_two_vectors(lanes * frame.lane_bytes());
-  PermuteProgram program = compile_permutes(row, lanes, frame.lane_bytes(), two_vectors);
+  PermuteProgram program =
+      compile_permutes(row, lanes, frame.lane_bytes(), two_vectors, diagonal_stride(frame, lanes));
   if (two_vectors && frame.axis(kWidth).sources_per_result() < 1.5) {
     PermuteProgram narrow = compile_permutes(row, lanes, frame.lane_bytes(), false);
     if (narrow.terms.size() * 3 <= program.terms.size() * 4) program = std::move(narrow);
@@ -178,10 +179,10 @@ bool share_a_table(const Frame& frame, const Pass& pass, int axis, Range results
 int64_t AxisTable::bytes() const {
   int64_t total = sizeof(AxisTable);
   for (const TapList& stage : stages) total += bytes_of(stage.starts, stage.taps);
-  return total + bytes_of(program.starts, program.terms, program.patterns, windows.windows,
-                          windows.weights, runs.taps.starts, runs.taps.taps, runs.lengths,
-                          slides.groups, slides.members, slides.source_weights, ladder.rungs,
-                          ladder.source_lanes, ladder.result_lanes, gathers.firsts,
+  return total + bytes_of(program.starts, program.terms, program.patterns, program.first_diagonals,
+                          windows.windows, windows.weights, runs.taps.starts, runs.taps.taps,
+                          runs.lengths, slides.groups, slides.members, slides.source_weights,
+                          ladder.rungs, ladder.source_lanes, ladder.result_lanes, gathers.firsts,
                           gathers.weights);
 }
 

@@ -38,6 +38,11 @@ struct TapList {
 // Only AVX-512 has one instruction for it. Elsewhere it costs as much as two terms.
 constexpr bool permutes_two_vectors(int64_t vector_bytes) { return vector_bytes == 64; }
 
+// Only AVX2's permutes are slow enough for diagonals to pay.
+constexpr bool has_diagonals(int64_t lanes, int64_t lane_bytes) {
+  return lanes == 8 && lane_bytes == 4;
+}
+
 // Resizes a row within registers, without gathers. Each vector of results is a sum of terms. A term
 // loads a window of one or two source vectors, permutes it so that each lane holds that lane's next
 // tap, and multiplies by a weight for each lane. A lane whose next tap is not in the window has the
@@ -53,6 +58,11 @@ constexpr bool permutes_two_vectors(int64_t vector_bytes) { return vector_bytes 
 //
 // Vector v of the results has the terms from `starts[v]` up to `starts[v + 1]`; here that is 0
 // to 4.
+//
+// Where results lie 1 or 2 sources apart, a term can be a *diagonal*, in which lane i takes the
+// source at `offset + stride * i`. That needs no permute, only a load or a quick shuffle. The pairs
+// above are two diagonals of stride 2, at the offsets 0 and 1. A vector's diagonals come last,
+// after permutes for the taps whose diagonal would begin before the row.
 struct PermuteProgram {
   struct Term {
     int32_t offset;   // Of the window, in elements.
@@ -62,6 +72,10 @@ struct PermuteProgram {
   std::vector<Term> terms;
   std::vector<LaneBlock> patterns;
   bool two_vectors = false;
+  // 0 for a program without diagonals. With 2, all patterns have the second and third quarters of
+  // their lanes swapped, as that shuffle leaves them.
+  int64_t stride = 0;
+  std::vector<int32_t> first_diagonals;  // For each vector.
   int64_t rows_per_group = 1;
 };
 
@@ -107,8 +121,13 @@ AxisTable build_table(const Frame& frame, const Pass& pass, int axis, Range resu
 int64_t table_period(const Frame& frame, const Pass& pass, int axis);
 bool share_a_table(const Frame& frame, const Pass& pass, int axis, Range results, Range others);
 
+// The stride of the diagonals in a permute pass, or 0.
+int64_t diagonal_stride(const Frame& frame, int64_t lanes);
+// With more diagonals than this for each tap of a result, a vector is quicker by permutes alone.
+constexpr int64_t most_diagonals_per_tap(int64_t stride) { return stride + 1; }
+
 // `row` has the taps of each element of a row, or of a group of rows.
 PermuteProgram compile_permutes(const TapList& row, int64_t lanes, int64_t lane_bytes,
-                                bool two_vectors);
+                                bool two_vectors, int64_t stride = 0);
 
 }  // namespace tilefold::cpu

@@ -17,12 +17,17 @@ class Permuter {
  public:
   static void run(const RowCall& call) {
     if constexpr (permutes_two_vectors(kVectorLanes * sizeof(Lane))) {
-      if (call.table->program.two_vectors) return all_rows<true>(call);
+      if (call.table->program.two_vectors) return all_rows<Form::two_vectors>(call);
     }
-    all_rows<false>(call);
+    if constexpr (has_diagonals(kVectorLanes, sizeof(Lane))) {
+      if (call.table->program.stride != 0) return all_rows<Form::diagonals>(call);
+    }
+    all_rows<Form::one_vector>(call);
   }
 
  private:
+  enum class Form : std::uint8_t { one_vector, two_vectors, diagonals };
+  using Term = PermuteProgram::Term;
   using Lane = typename Streams::Lane;
   using Index = typename Streams::Index;
   using Sums = typename Streams::Sums;
@@ -33,30 +38,32 @@ class Permuter {
       : streams_(call.ends),
         length_(call.length),
         rows_(call.rows),
+        stride_(call.table->program.stride),
+        first_diagonals_(call.table->program.first_diagonals.data()),
         starts_(call.table->program.starts.data()),
         terms_(call.table->program.terms.data()),
         patterns_(call.table->program.patterns.data()) {}
 
   // A last block overlaps the one before, where that is cheaper than smaller blocks.
-  template <bool kTwoVectors>
+  template <Form kForm>
   static HWY_INLINE void all_rows(const RowCall& call) {
     const int64_t count = call.rows.count;
     int64_t done = 0;
     if (kWide > 4 && count >= kWide) {
       done = count % kWide > 4 ? count : count - count % kWide;
-      blocks<kWide, kTwoVectors>(call, {0, done});
+      blocks<kWide, kForm>(call, {0, done});
     }
     if (count >= 4 && count - done > 1) {
       const int64_t end = count % 4 > 1 ? count : count - count % 4;
-      blocks<4, kTwoVectors>(call, {done, end});
+      blocks<4, kForm>(call, {done, end});
       done = end;
     }
-    if (done < count) blocks<1, kTwoVectors>(call, {done, count});
+    if (done < count) blocks<1, kForm>(call, {done, count});
   }
 
   // The hardware's prefetcher loses track of neighbouring rows that are walked at once. So a block
   // takes one row from each of several bands, and each band is one stream through memory.
-  template <int kCount, bool kTwoVectors>
+  template <int kCount, Form kForm>
   static HWY_NOINLINE void blocks(const RowCall& call, Range rows) {
     const Permuter permuter(call);
     int64_t band = rows.size() / kCount;
@@ -66,77 +73,138 @@ class Permuter {
       const int64_t apart = next < band ? band : 1;
       const int64_t row =
           rows.begin + (next < band ? next : lesser(next * kCount, rows.size() - kCount));
-      if (permuter.block<kCount, kTwoVectors>(row, apart)) continue;
+      if (permuter.block<kCount, kForm>(row, apart)) continue;
       for (int64_t again = row; again < row + kCount * apart; again += apart) {
-        blocks<1, kTwoVectors>(call, {again, again + 1});
+        blocks<1, kForm>(call, {again, again + 1});
       }
     }
   }
 
-  // A maximum over several rows looks for NaN in each window instead of each tap. If it finds one
-  // it returns false, and the rows are done again one at a time.
-  template <int kCount, bool kTwoVectors>
+  // One vector of results in each row of a block. A maximum over several rows looks for NaN in each
+  // window instead of each tap.
+  template <int kCount>
+  struct Column {
+    static constexpr bool kHasty =
+        Streams::kReducer == Reducer::maximum && Sums::kFloats && kCount > 1;
+
+    Sums sums[kCount];
+    Vector<Lane> low[kCount];
+    Vector<Lane> high[kCount];
+    typename Sums::Mask numbers;
+
+    HWY_INLINE Column() : numbers(hn::FirstN(Tag<Lane>(), kVectorLanes)) {}
+  };
+
+  // Returns false if a hasty maximum met a NaN, and the rows are then done again one at a time.
+  template <int kCount, Form kForm>
   HWY_INLINE bool block(int64_t first_row, int64_t apart) const {
+    constexpr bool kTwoVectors = kForm == Form::two_vectors;
     const int64_t source_stride = apart * rows_.source_stride;
     const int64_t result_stride = apart * rows_.result_stride;
-    constexpr bool kHasty = Streams::kReducer == Reducer::maximum && Sums::kFloats && kCount > 1;
-    const Tag<WeightOf<Lane>> weight_tag;
     const auto* source = streams_.source + first_row * rows_.source_stride;
     const int64_t result = first_row * rows_.result_stride;
-    const PermuteProgram::Term* term = terms_;
-    const int32_t* start = starts_;
-    auto numbers = hn::FirstN(Tag<Lane>(), kVectorLanes);
-    for (int64_t x = 0; x < length_; x += kVectorLanes) {
-      Sums sums[kCount];
+    const Term* term = terms_;
+    Column<kCount> column;
+    for (int64_t x = 0, vector = 0; x < length_; x += kVectorLanes, ++vector) {
 #pragma GCC unroll 8
-      for (int slot = 0; slot < kCount; ++slot) sums[slot] = Sums::start();
-      for (const PermuteProgram::Term* end = terms_ + *++start; term != end;) {
+      for (int slot = 0; slot < kCount; ++slot) column.sums[slot] = Sums::start();
+      const Term* const end =
+          terms_ + (kForm == Form::diagonals ? first_diagonals_[vector] : starts_[vector + 1]);
+      while (term != end) {
         const int64_t offset = term->offset;
-        const auto* window = source + offset;
-        Vector<Lane> low[kCount];
-        Vector<Lane> high[kCount];
-#pragma GCC unroll 8
-        for (int slot = 0; slot < kCount; ++slot) {
-          low[slot] = streams_.read(window + slot * source_stride);
-          high[slot] =
-              kTwoVectors ? streams_.read(window + slot * source_stride + kVectorLanes) : low[slot];
-          if constexpr (kHasty && kTwoVectors) {
-            numbers = hn::And(numbers, is_number(low[slot], high[slot]));
-          } else if constexpr (kHasty) {
-            if (slot % 2 == 1) numbers = hn::And(numbers, is_number(low[slot - 1], low[slot]));
-          }
-        }
+        load_windows<kTwoVectors>(source + offset, source_stride, column);
         do {
-          const LaneBlock* pattern = patterns_ + term->pattern;
-          const auto lanes = hn::Load(Tag<Index>(), reinterpret_cast<const Index*>(pattern));
-          const auto weight =
-              hn::Load(weight_tag, reinterpret_cast<const WeightOf<Lane>*>(pattern + 1));
-          const auto has_tap = hn::RebindMask(Tag<Lane>(), hn::Ne(weight, hn::Zero(weight_tag)));
-          const auto index =
-              hn::Add(lanes, Streams::all_lanes(streams_.ends.index_origin + offset));
-#pragma GCC unroll 8
-          for (int slot = 0; slot < kCount; ++slot) {
-            const auto taps =
-                kTwoVectors ? permute(low[slot], high[slot], lanes) : permute(low[slot], lanes);
-            if constexpr (kHasty) {
-              sums[slot].value = larger_where(has_tap, sums[slot].value, taps);
-            } else {
-              sums[slot].add_where(has_tap, taps, weight, index);
-            }
-          }
+          add(*term, column, [&](int slot, Vector<Index> lanes) HWY_ATTR {
+            return kTwoVectors ? permute(column.low[slot], column.high[slot], lanes)
+                               : permute(column.low[slot], lanes);
+          });
         } while (++term != end && term->offset == offset);
       }
+#if HWY_TARGET == HWY_AVX2
+      if constexpr (kForm == Form::diagonals) {
+        add_diagonals(term, terms_ + starts_[vector + 1], source, source_stride, column);
+      }
+#endif
       streams_.write_all(
-          sums, [&](int slot) { return result + slot * result_stride + x; }, length_ - x);
+          column.sums, [&](int slot) { return result + slot * result_stride + x; }, length_ - x);
     }
-    return !kHasty || hn::AllTrue(Tag<Lane>(), numbers);
+    return !Column<kCount>::kHasty || hn::AllTrue(Tag<Lane>(), column.numbers);
+  }
+
+#if HWY_TARGET == HWY_AVX2
+  template <int kCount>
+  HWY_INLINE void add_diagonals(const Term*& term, const Term* end,
+                                const typename Streams::Source* source, int64_t source_stride,
+                                Column<kCount>& column) const {
+    if (stride_ == 1) {
+      for (; term != end; ++term) {
+        load_windows<false>(source + term->offset, source_stride, column);
+        add(*term, column, [&](int slot, Vector<Index>) HWY_ATTR { return column.low[slot]; });
+      }
+      return;
+    }
+    while (term != end) {
+      const int64_t offset = term->offset;
+      load_windows<true>(source + offset, source_stride, column);
+      add(*term, column, [&](int slot, Vector<Index>) HWY_ATTR {
+        return every_other<false>(column.low[slot], column.high[slot]);
+      });
+      if (++term == end || term->offset != offset + 1) continue;
+      add(*term++, column, [&](int slot, Vector<Index>) HWY_ATTR {
+        return every_other<true>(column.low[slot], column.high[slot]);
+      });
+    }
+#pragma GCC unroll 8
+    for (Sums& sums : column.sums) {
+      sums = {swap_middle_quarters(sums.value), swap_middle_quarters(sums.index)};
+    }
+  }
+#endif
+
+  template <bool kTwoVectors, int kCount>
+  HWY_INLINE void load_windows(const typename Streams::Source* window, int64_t source_stride,
+                               Column<kCount>& column) const {
+    auto& [sums, low, high, numbers] = column;
+#pragma GCC unroll 8
+    for (int slot = 0; slot < kCount; ++slot) {
+      low[slot] = streams_.read(window + slot * source_stride);
+      high[slot] =
+          kTwoVectors ? streams_.read(window + slot * source_stride + kVectorLanes) : low[slot];
+      if constexpr (Column<kCount>::kHasty && kTwoVectors) {
+        numbers = hn::And(numbers, is_number(low[slot], high[slot]));
+      } else if constexpr (Column<kCount>::kHasty) {
+        if (slot % 2 == 1) numbers = hn::And(numbers, is_number(low[slot - 1], low[slot]));
+      }
+    }
+  }
+
+  // `taps_of(slot, lanes)` brings each lane of that row its tap.
+  template <int kCount, class TapsOf>
+  HWY_INLINE void add(const Term& term, Column<kCount>& column, const TapsOf& taps_of) const {
+    const Tag<WeightOf<Lane>> weight_tag;
+    const LaneBlock* pattern = patterns_ + term.pattern;
+    const auto lanes = hn::Load(Tag<Index>(), reinterpret_cast<const Index*>(pattern));
+    const auto weight = hn::Load(weight_tag, reinterpret_cast<const WeightOf<Lane>*>(pattern + 1));
+    const auto has_tap = hn::RebindMask(Tag<Lane>(), hn::Ne(weight, hn::Zero(weight_tag)));
+    const auto index = hn::Add(lanes, Streams::all_lanes(streams_.ends.index_origin + term.offset));
+#pragma GCC unroll 8
+    for (int slot = 0; slot < kCount; ++slot) {
+      Sums& sums = column.sums[slot];
+      if constexpr (Column<kCount>::kHasty) {
+        sums.value = larger_where(has_tap, sums.value, taps_of(slot, lanes));
+      } else {
+        sums.add_where(has_tap, taps_of(slot, lanes), weight, index);
+      }
+    }
   }
 
   Streams streams_;
   int64_t length_;
   Loop rows_;
+  int64_t stride_;
+  const int32_t* first_diagonals_;
   const int32_t* starts_;
-  const PermuteProgram::Term* terms_;
+  const Term* terms_;
   const LaneBlock* patterns_;
 };
 
