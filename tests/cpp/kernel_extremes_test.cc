@@ -211,6 +211,44 @@ TEST(Extremes, ManyRowsAreTakenInBandsWithNoneLeftOut) {
   }
 }
 
+TEST(Extremes, DiagonalsReachNothingOutsideARow) {
+  // Rows that share a vector, fill one, or end in a short one; windows that begin before the row.
+  for (const int64_t width : {5, 14, 16, 35}) {
+    for (const int stride : {1, 2}) {
+      for (const auto& [side, dilation] : {std::pair{2, 1}, std::pair{5, 1}, std::pair{3, 2}}) {
+        const Shape shape{1, 5, 6, width};
+        const Trial trial{.values = Values::special};
+        for (const bool indices : {false, true}) {
+          const MaxPool op{.kernel_size = side,
+                           .stride = stride,
+                           .padding = side / 2,
+                           .dilation = dilation,
+                           .return_indices = indices};
+          EXPECT_TRUE(check_every_plan({op, shape}, trial));
+        }
+        for (const Direction direction : kDirections) {
+          const AvgPool op{.kernel_size = side, .stride = stride, .padding = side / 2};
+          EXPECT_TRUE(check_every_plan(
+              {op, shape, DType::bfloat16, Layout::channels_first, direction}, trial));
+        }
+      }
+    }
+  }
+}
+
+TEST(Extremes, PrefetchingTheNextTileChangesNoResult) {
+  const Platform prefetching(
+      "cpu",
+      {{"cores", int64_t{1}}, {"l2_bytes", int64_t{1} << 20}, {"l3_bytes", int64_t{1} << 20}});
+  for (const Layout layout : kLayouts) {
+    const Problem problem{AvgPool{.kernel_size = 3, .stride = 2, .padding = 1},
+                          {1, 24, 131, 127},
+                          DType::float32,
+                          layout};
+    EXPECT_TRUE(Example(problem).check(make_plan(problem, prefetching)));
+  }
+}
+
 TEST(Extremes, MatchingIndicesGivesTheSameBitsInAnyTile) {
   const Platform many_tiles("cpu", {{"l2_bytes", int64_t{4096}}, {"cores", int64_t{29}}});
   for (const Shape& shape : {Shape{2, 9, 13, 21}, Shape{1, 83, 17, 9}, Shape{2, 37, 9, 10, 11}}) {

@@ -116,14 +116,16 @@ class PassCounter {
     return std::min({by_rows, by_span, lanes_});
   }
 
-  // The permutes of one vector of results, which are also the size of its program.
-  double terms_per_vector() const {
+  // The permutes of one vector of results: between those of its mean lane and of its busiest.
+  double terms_per_vector() const { return (busiest_taps() + taps()) / 2 * windows_per_tap(); }
+
+  double busiest_taps() const {
     double most = 1;
     for (int axis = pass_.outer; axis <= kWidth; ++axis) {
       most *=
           std::min(real(frame_.axis(axis).max_taps()), pieces(frame_.axis(axis).mean_taps(), 1));
     }
-    return (most + taps()) / 2 * windows_per_tap();
+    return most;
   }
 
  private:
@@ -346,7 +348,9 @@ double table_bytes(const Frame& frame, const Pass& pass, const TileSize& tile, i
       // Terms share their patterns, unless the weights keep changing.
       const double pattern_bytes =
           width.is_filter() || width.is_folded() ? 2.5 * sizeof(LaneBlock) : 1;
-      return PassCounter(frame, along_rows, sources, tile, lanes).terms_per_vector() *
+      // Compiling what does not fit is so slow that the estimate must not be too low.
+      const PassCounter counter(frame, along_rows, sources, tile, lanes);
+      return counter.busiest_taps() * counter.windows_per_tap() *
              (sizeof(PermuteProgram::Term) + pattern_bytes) * channels / real(lanes);
     }
     case Pass::Kind::gather:
