@@ -42,6 +42,7 @@ enum class CostTerm : std::uint8_t {
   // A permute pass: for each block of rows and each vector; and for their terms and loads.
   permute_block,
   permute_vector,
+  permute_partial_vector,  // A row's last, where stores have no masks.
   permute_term,
   permute_term_vector,
   permute_load,

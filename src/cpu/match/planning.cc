@@ -40,7 +40,8 @@ TileSize tile_within(const MatchPlan& plan, double bytes) {
   // Thinner tiles would narrow most indices several times over.
   const bool is_deep = plan.covers[0].max_taps() > 1;
   cut(kDepth, is_deep ? 4 : 1, bytes);
-  cut(kHeight, is_deep || tile[kPlanes] > 1 ? 4 : 1, bytes);
+  const bool has_many_runs = is_deep && tile[kPlanes] > 1;  // Which a cut would make short.
+  cut(kHeight, is_deep || tile[kPlanes] > 1 ? 4 : 1, has_many_runs ? 4 * bytes : bytes);
   for (const int axis : {kPlanes, kDepth, kHeight}) cut(axis, 1, kMaxTileBytes);
   return tile;
 }

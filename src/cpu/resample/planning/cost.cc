@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/resample/running/piece_tables.h"
 #include "plan/policy.h"
@@ -130,6 +131,7 @@ class PassCounter {
 
  private:
   double vectors(double length) const { return pieces(length, lanes_); }
+  bool has_masks() const { return whole(lanes_) * frame_.lane_bytes() == 64; }
 
   double taps() const {
     if (pass_.stage > 0) return real(before_[pass_.inner]) / real(after_[pass_.inner]);
@@ -183,8 +185,7 @@ class PassCounter {
     vector.add(CostTerm::combine_tap_vector, all_taps);
     if (run * lanes_ != length) vector.add(CostTerm::unaligned_tap_vector, all_taps);
     add_comparisons(vector, all_taps);
-    const bool has_masks = whole(lanes_) * frame_.lane_bytes() == 64;
-    if (length < lanes_ && !has_masks) line.add(CostTerm::partial_vector);
+    if (length < lanes_ && !has_masks()) line.add(CostTerm::partial_vector);
   }
 
   void permute(const Tally& tally) const {
@@ -212,6 +213,9 @@ class PassCounter {
                  windows_per_tap() * taps() / frame_.axis(kWidth).mean_taps());
     }
     vector.add(CostTerm::permute_term_vector, terms);
+    if (!has_masks() && length * whole(group) % whole(lanes_) != 0) {
+      tally.add(CostTerm::permute_partial_vector, groups);
+    }
     if (frame_.reducer == Reducer::indexed_maximum) add_comparisons(vector, terms + diagonals);
   }
 
@@ -227,7 +231,8 @@ class PassCounter {
     const bool keeps_pace =
         elements(before_, pass_.outer) == real(stride) * elements(after_, pass_.outer);
     const bool crosses_rows = (group > 1 || pass_.outer < kWidth) && !keeps_pace;
-    const double per_tap = along * (crosses_rows ? 1 + (lanes_ - 1) / row : 1);
+    const double crossings = (lanes_ - real(std::gcd(whole(row), whole(lanes_)))) / row;
+    const double per_tap = along * (crosses_rows ? 1 + crossings : 1);
     if (per_tap > real(most_diagonals_per_tap(stride) * width.max_taps())) return 0;
     return per_tap * taps() / width.mean_taps();
   }
@@ -268,8 +273,7 @@ class PassCounter {
     line.add(CostTerm::slide_tap_vector, taps);
     line.add(CostTerm::slide_vector, results);
     add_comparisons(line, taps + results);
-    const bool has_masks = whole(lanes_) * frame_.lane_bytes() == 64;
-    if (length < lanes_ && !has_masks) line.add(CostTerm::partial_vector, results);
+    if (length < lanes_ && !has_masks()) line.add(CostTerm::partial_vector, results);
   }
 
   void ladder(const Tally& tally) const {
