@@ -10,7 +10,7 @@
 //
 // Each thread makes its own stages, so they are cheap to make and may keep state from one tile to
 // the next. What is costly, such as tables, belongs to the plan. Planners make stages too, without
-// data, to ask what a tile would need and cost.
+// data, to ask what a tile would need.
 #pragma once
 
 #include <cstddef>

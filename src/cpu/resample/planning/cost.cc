@@ -203,6 +203,11 @@ class PassCounter {
     const Tally block = column.times(groups < 4 ? pieces(groups, 1) : pieces(groups, 8));
     block.add(CostTerm::permute_block);
     block.add(CostTerm::permute_term, terms + diagonals);
+    constexpr double kLinesOfAPattern = 2;
+    constexpr double kNearLines = 512;  // A first-level cache.
+    if (distinct_vectors() * (terms + diagonals) * kLinesOfAPattern > kNearLines) {
+      block.add(CostTerm::vector_beyond_l1, 2 * kLinesOfAPattern * (terms + diagonals));
+    }
     const Tally vector = column.times(groups < 4 ? groups : 4 * pieces(groups - 1, 4));
     vector.add(CostTerm::permute_vector);
     if (diagonals > 0) {
@@ -217,6 +222,14 @@ class PassCounter {
       tally.add(CostTerm::permute_partial_vector, groups);
     }
     if (frame_.reducer == Reducer::indexed_maximum) add_comparisons(vector, terms + diagonals);
+  }
+
+  // The vectors of a row that have patterns of their own, because a filter's weights keep changing.
+  double distinct_vectors() const {
+    const Axis& width = frame_.axis(kWidth);
+    if (!width.is_filter()) return 1;
+    const double all = vectors(elements(after_, kWidth));
+    return width.period() > 0 ? std::min(all, real(width.period()) * real(frame_.channels)) : all;
   }
 
   // 0 if the program takes permutes instead. `group` rows are flattened into one.
