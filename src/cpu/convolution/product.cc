@@ -201,13 +201,66 @@ void multiply_broadcast(const Product<Lane>& product) {
   if (rest > 0) RowBlocks<Lane>(product.rows, rest).multiply(product, {end, product.columns});
 }
 
+// An elementwise product is bound by its loads. With so few terms, as upsampling mostly has, the
+// weights and the bias of two vectors of columns stay in registers from row to row.
+template <class Lane, int kTerms>
+HWY_NOINLINE void multiply_few_terms(const Product<Lane>& shared, Range rows, Range columns) {
+  constexpr int64_t kVectorLanes = kLanes<Lane>;
+  const Product<Lane> product = shared;
+  const std::span<const Segment> segments = product.terms->segments();
+  for (int64_t column = columns.begin; column < columns.end; column += 2 * kVectorLanes) {
+    const Lane* scalars[kTerms];
+    Vector<Lane> weights[kTerms][2];
+#pragma GCC unroll 4
+    for (int term = 0; term < kTerms; ++term) {
+      scalars[term] = product.scalars + (segments[term].scalar + column);
+      weights[term][0] = load(product.vectors + (segments[term].vector + column));
+      weights[term][1] = load(product.vectors + (segments[term].vector + column + kVectorLanes));
+    }
+    const auto low_start = load(product.start + column * product.start_column_step);
+    const auto high_start =
+        load(product.start + (column + kVectorLanes) * product.start_column_step);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      auto low = hn::Zero(Tag<Lane>());
+      auto high = low;
+#pragma GCC unroll 4
+      for (int term = 0; term < kTerms; ++term) {
+        const Lane* const from = scalars[term] + product.scalar_rows[row];
+        low = hn::MulAdd(load(from), weights[term][0], low);
+        high = hn::MulAdd(load(from + kVectorLanes), weights[term][1], high);
+      }
+      Lane* const to = product.results + (product.result_rows[row] + column);
+      store(hn::Add(low_start, low), to);
+      store(hn::Add(high_start, high), to + kVectorLanes);
+    }
+    if (product.ahead != nullptr) advance(*product.ahead, rows.size() * kTerms * 2);
+  }
+}
+
+// Returns false if the product has too many terms, or its rows start from different values.
+template <class Lane>
+bool try_few_terms(const Product<Lane>& product, Range columns) {
+  constexpr std::array kByTerms{&multiply_few_terms<Lane, 1>, &multiply_few_terms<Lane, 2>,
+                                &multiply_few_terms<Lane, 3>, &multiply_few_terms<Lane, 4>};
+  const std::span<const Segment> segments = product.terms->segments();
+  if (segments.empty() || segments.size() > kByTerms.size() || product.start == nullptr ||
+      product.start_row_step != 0 || std::ranges::any_of(segments, &Segment::ends_block)) {
+    return false;
+  }
+  constexpr int64_t kRows = 16;  // Stay in the first-level cache until all their columns are done.
+  for (int64_t row = 0; row < product.rows; row += kRows) {
+    kByTerms[segments.size() - 1](product, {row, lesser(row + kRows, product.rows)}, columns);
+  }
+  return true;
+}
+
 template <class Lane>
 void multiply_elementwise(const Product<Lane>& product) {
   const Range tall{0, product.rows / 4 * 4};
   const Range rest{tall.end, product.rows};
   const Range wide{0, product.columns / (2 * kLanes<Lane>)*(2 * kLanes<Lane>)};
   const Range narrow{wide.end, product.columns};
-  if (wide.size() > 0) {
+  if (wide.size() > 0 && !try_few_terms(product, wide)) {
     multiply_blocks<Lane, 4, 2, true>(product, tall, wide);
     multiply_blocks<Lane, 1, 2, true>(product, rest, wide);
   }
