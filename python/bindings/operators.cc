@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -126,7 +127,7 @@ class Reader {
       nb::list items;
       for (const std::string_view item : split_at_commas(read_text(argument)))
         items.append(to_python(item));
-      names = items;
+      names = std::move(items);
     }
     const PerAxis<Mode> modes = read_per_axis<Mode>(argument.with(names), read_mode);
     if (modes.axes() > 0) {
