@@ -322,6 +322,14 @@ TEST(Extremes, WindowsPastATilesMemoryMatchTheReference) {
   }
 }
 
+// Between values of 2^31, a float32 coordinate would be wrong by a thousand.
+TEST(Extremes, Int32HasExactCoordinates) {
+  for (const Layout layout : kLayouts) {
+    const Interpolate resize{.size = {36, 12}, .mode = Mode::linear, .align_corners = true};
+    EXPECT_TRUE(check_every_plan({resize, {2, 9, 18, 6}, DType::int32, layout}));
+  }
+}
+
 TEST(Extremes, LargeViewsGiveTheBitsOfDenseArrays) {
   const Problem problems[] = {
       {Interpolate{.size = {13, 17}}, {1, 3, 200, 330}, DType::uint8, Layout::channels_last},

@@ -190,7 +190,7 @@ bool Example::matches(int64_t at, std::uint64_t bits) const {
   }
   if (std::isnan(wanted)) return std::isnan(actual);
   if (std::isinf(wanted)) return actual == wanted;
-  const double accuracy = dtype == DType::float64 ? 1e-12 : weight_ ? 1e-5 : 2e-6;
+  const double accuracy = is_summed_in_float64(dtype) ? 1e-12 : weight_ ? 1e-5 : 2e-6;
   const double allowed = accuracy * expected_.magnitudes[at] + expected_.slack;
   // A sum within the allowance, rounded once.
   return actual >= round_to(dtype, wanted - allowed) && actual <= round_to(dtype, wanted + allowed);

@@ -71,6 +71,8 @@ bool is_floating(DType dtype) {
          dtype == DType::float64;
 }
 
+bool is_summed_in_float64(DType dtype) { return dtype == DType::float64 || dtype == DType::int32; }
+
 double round_to(DType dtype, double value) {
   if (is_single(dtype)) return static_cast<float>(value);
   if (dtype == DType::float64) return value;

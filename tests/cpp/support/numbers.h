@@ -10,6 +10,9 @@ namespace tilefold::test {
 
 bool is_floating(DType dtype);
 
+// These types also get exact coordinates: float32's would show in the result.
+bool is_summed_in_float64(DType dtype);
+
 // The nearest value that the type holds, ties to even. Integers saturate.
 double round_to(DType dtype, double value);
 

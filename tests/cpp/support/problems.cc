@@ -138,7 +138,10 @@ ConvTranspose random_convolution(const Lengths& inputs, int64_t& channels, Shape
 DType random_dtype(Family family, bool backward, Random& random) {
   if (!backward && random.one_in(3)) {
     if (family == Family::nearest) return static_cast<DType>(random.between(4, 13));
-    if (family == Family::filter) return DType::uint8;
+    if (family == Family::filter) {
+      return random.pick(
+          {DType::uint8, DType::uint8, DType::int8, DType::uint16, DType::int16, DType::int32});
+    }
     if (family == Family::max_pool || family == Family::adaptive_max_pool) {
       return static_cast<DType>(random.between(4, 11));
     }

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/numbers.h"
+
 namespace tilefold::test {
 namespace {
 
@@ -149,7 +151,7 @@ Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType
     return matrix;
   }
 
-  const bool exact = dtype == DType::float64 || longest > (1 << 16);
+  const bool exact = is_summed_in_float64(dtype) || longest > (1 << 16);
   // Lanczos has antialiasing's coordinates and borders even where it is not stretched.
   const bool filters = resize.antialias || resize.mode == Mode::lanczos;
   Curve curve{.radius = radius_of(resize.mode), .drops_outside = filters, .normalizes = filters};
