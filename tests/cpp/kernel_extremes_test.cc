@@ -469,6 +469,19 @@ Problem enlarged(Problem problem, Random& random) {
   return problem;
 }
 
+// An axis of 2^40 results with 2^28 partial sums each: the sanitized build sees any overflow.
+TEST(Extremes, PartialSumsOfAHugeAxisAreCountedWithoutOverflow) {
+  const Problem problem{.op = AvgPool{.kernel_size = {3, 1},
+                                      .stride = 1,
+                                      .padding = {1, 0},
+                                      .dilation = {(int64_t{1} << 31) + 1, 1}},
+                        .input_shape = {1, 23, (int64_t{1} << 40) - 1, 39},
+                        .layout = Layout::channels_last,
+                        .direction = Direction::backward};
+  for (const Platform& platform : cpu_targets())
+    EXPECT_EQ(make_plan(problem, platform).output_shape(), problem.input_shape);
+}
+
 TEST(Extremes, NoLargeCallFallsToScalarCode) {
   Random random(4);
   int large = 0;

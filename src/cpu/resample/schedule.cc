@@ -69,7 +69,9 @@ TileSize extent_after(const Pass& pass, const Frame& frame, TileSize before, con
   }
   for (int axis = pass.outer; axis <= pass.inner; ++axis) before[axis] = tile[axis];
   if (pass.kind == Pass::Kind::combine) {
-    before[pass.inner] *= partials_after(pass.stage, frame.axis(pass.inner).max_taps());
+    // The search starts from a whole axis, whose partial sums can be too many to count.
+    const int64_t partials = partials_after(pass.stage, frame.axis(pass.inner).max_taps());
+    before[pass.inner] = lesser(saturating_product(before[pass.inner], partials), kMaxElements);
   }
   return before;
 }
