@@ -195,7 +195,9 @@ def test_one_graph_serves_any_size_and_decides_for_each():
     model = Decoder()
     fast = fuse(model)
     for number, size in enumerate([(24, 28), (32, 36), (28, 40), (30, 41)]):
-        with torch.compiler.set_stance("default" if number < 2 else "fail_on_recompile"):
+        # In 2.9, PyTorch's own pooling ties a graph to each size's remainder by the stride.
+        captures = number < 2 or (number == 3 and torch.__version__ < "2.16")
+        with torch.compiler.set_stance("default" if captures else "fail_on_recompile"):
             assert_agree(fast, model, sample(2, 3, *size), tolerance=1e-4)
         padded = ([], ["the resized tensor is padded by a call of its own"])
         assert rewrites() == (padded if number == 3 else (["head.0"], []))

@@ -12,7 +12,7 @@ from typing import Any
 from torch import fx
 from torch.fx import Node
 
-from tilefold.torch import _autograd, _sizes
+from tilefold.torch import _autograd, _formats, _sizes
 from tilefold.torch._fusion import convolution, decision_patterns, nodes, polyfills
 from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
 from tilefold.torch._fusion.parts import Part, Search
@@ -74,6 +74,10 @@ def _is_channels_last(node: Node, parts: list[Part], weight: Node) -> bool | Non
     result, kernel = value_of(node), value_of(weight)
     batched = result if result.ndim == kernel.ndim else result[None]
     channels_last = _autograd.layout_of(batched) == "channels_last"
+    if kernel.ndim == 3 and kernel.is_cpu:
+        # A signal is convolved as a dense image of one row, so the weight decides. The fake
+        # tensors of PyTorch 2.9 do not know that.
+        return channels_last or _formats.suggests_channels_last(kernel.unsqueeze(2))
     direct = kernel.ndim == 4 and all(
         name_of(step) in nodes.CONCATENATIONS or nodes.resize_options(step) is not None
         for part in parts
