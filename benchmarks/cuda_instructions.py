@@ -23,7 +23,7 @@ _H100 = tilefold.Platform("cuda", cores=132, threads_per_core=2048)
 # A call in float32 and channels-first, and the body that serves it.
 _CALLS = {
     "avg_pool 56x192x35x35 kernel_size=3x3 stride=1x1 padding=1x1": (
-        "Columns<Summing<float>, false, 3>"
+        "Columns<Averaging<float>, false, 3>"
     ),
     "interpolate 10x512x32x32 size=64x64 mode=bilinear": "Columns<Summing<float>, false, 2>",
     "max_pool 4x128x180x240 kernel_size=2x2 --backward": "ColumnWinners<float, false, 1>",

@@ -28,7 +28,7 @@ if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
 endif()
 
 # An object library keeps the CUDA language, and its flags, from whoever links tilefold.
-add_library(tilefold_cuda OBJECT src/cuda/runtime.cu src/cuda/table_store.cu src/cuda/tasks.cu
+add_library(tilefold_cuda OBJECT src/cuda/runtime.cu src/cuda/tasks.cu
   src/cuda/decisions.cu src/cuda/lanes_bfloat16.cu src/cuda/lanes_float16.cu
   src/cuda/lanes_float32.cu)
 target_include_directories(tilefold_cuda PRIVATE include src)

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <memory>
 #include <utility>
@@ -44,31 +43,53 @@ class DeviceKernel final : public Kernel {
   // A program leaves misaligned elements and far strides to the general bodies.
   DeviceKernel(const simt::TaskSchedule& general, std::optional<lanes::Program> program)
       : general_(general), program_(std::move(program)), needed_bytes_(general.table_bytes) {
-    if (!program_) return;
-    needed_bytes_ =
-        greater(needed_bytes_, program_->schedule.table_bytes + program_->scratch_bytes());
+    if (program_) {
+      needed_bytes_ = greater(needed_bytes_, usual().table_bytes + program_->scratch_bytes());
+    }
+    if (program_ && lanes::LaunchTables::can_carry(usual())) {
+      carried_ = std::make_unique<lanes::LaunchTables>(usual());
+    } else if (usual().slabs() == 1) {
+      kept_ = std::make_unique<KeptTables>(usual().table_bytes);
+    }
+  }
+
+  std::string tables_place() const {
+    return carried_ ? "parameters" : kept_ ? "plan" : "workspace";
   }
 
   // With room to align it, so that any address will do.
   std::size_t workspace_bytes() const override { return needed_bytes_ + kPackBytes; }
+  int64_t table_bytes() const override { return kept_ ? kept_->bytes() : 0; }
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     std::byte* const workspace =
         workspace_for(general_.work.operator_name, buffers, options, needed_bytes_);
-    const Job job = program_ && !program_->schedule.is_wide_for(buffers)
-                        ? Job{program_->schedule, &*program_, first_key_}
-                        : Job{general_, nullptr, first_key_ + 1};
-    launch(job, buffers, workspace, options.stream);
+    launch(job_for(buffers), buffers, workspace, options.stream);
   }
 
  private:
-  static inline std::atomic<std::uint64_t> next_key = 0;
+  // The schedule of a run on aligned tensors with ordinary strides.
+  const simt::TaskSchedule& usual() const { return program_ ? program_->schedule : general_; }
+
+  Job job_for(const Buffers& buffers) const {
+    const bool wide = usual().is_wide_for(buffers);
+    if (wide != usual().wide) return {.schedule = general_, .wide = true};
+    return {usual(), program_ ? &*program_ : nullptr, wide, carried_.get(), kept_.get()};
+  }
 
   simt::TaskSchedule general_;
   std::optional<lanes::Program> program_;
   int64_t needed_bytes_;
-  std::uint64_t first_key_ = next_key.fetch_add(2);
+  std::unique_ptr<const lanes::LaunchTables> carried_;
+  std::unique_ptr<KeptTables> kept_;
 };
+
+Admitted admitted(std::vector<Fact> facts, const simt::TaskSchedule& general,
+                  std::optional<lanes::Program> program = std::nullopt) {
+  auto kernel = std::make_shared<DeviceKernel>(general, std::move(program));
+  facts.push_back({"tables_in", kernel->tables_place()});
+  return {std::move(facts), std::move(kernel)};
+}
 
 class DecisionKernel final : public Kernel {
  public:
@@ -108,8 +129,7 @@ Admission admit_lanes(const Request& request) {
   if (auto* reason = std::get_if<std::string>(&offer)) return Declined{std::move(*reason)};
   const auto& program = std::get<lanes::Program>(offer);
   if (!kForced && !program.drawback.empty()) return Declined{program.drawback};
-  return Admitted{program.facts(),
-                  std::make_shared<DeviceKernel>(simt::TaskSchedule(request.work, {}), program)};
+  return admitted(program.facts(), simt::TaskSchedule(request.work, {}), program);
 }
 
 Admitted admit_with(const Work& work, const std::optional<simt::Team>& team) {
@@ -117,7 +137,7 @@ Admitted admit_with(const Work& work, const std::optional<simt::Team>& team) {
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"block_threads", int64_t{kBlockThreads}});
   facts.push_back({"threads_per_task", int64_t{team ? team->members : 1}});
-  return {std::move(facts), std::make_shared<DeviceKernel>(schedule, std::nullopt)};
+  return admitted(std::move(facts), schedule);
 }
 
 // Channels-last: as many members as fill the device, while adjacent threads still read whole lines.

@@ -2,15 +2,16 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "cuda/device_scope.cuh"
+#include "cuda/device_stream.cuh"
 #include "cuda/launcher.cuh"
 #include "cuda/runtime.h"
-#include "cuda/table_store.cuh"
 
 namespace tilefold::cuda {
 
@@ -25,10 +26,17 @@ void check(cudaError_t status, std::string_view operator_name, int device) {
 namespace {
 
 void launch_program(const simt::lanes::Program& program, const Buffers& buffers, int64_t index,
-                    const std::byte* tables, std::byte* scratch, const DeviceLauncher& launcher) {
+                    const simt::lanes::LaunchTables& tables, std::byte* scratch,
+                    const DeviceLauncher& launcher) {
   const simt::lanes::Launch launch(program, buffers, index, tables);
   simt::lanes::with_element_type(
       program, [&](auto element) { launch_lanes<decltype(element)>(launch, scratch, launcher); });
+}
+
+bool is_captured(const DeviceLauncher& launcher) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  launcher.check(cudaStreamIsCapturing(launcher.stream, &status));
+  return status != cudaStreamCaptureStatusNone;
 }
 
 // A failure here only means that plans use the profile; `require_device` reports its cause.
@@ -91,28 +99,32 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
   const DeviceLauncher launcher{schedule.work.operator_name, buffers.device.index,
                                 static_cast<cudaStream_t>(stream)};
   const DeviceScope scope(launcher);
-  const bool wide = job.program == nullptr && schedule.is_wide_for(buffers);
   std::byte* scratch = workspace + schedule.table_bytes;
-  const auto run_slab = [&](int64_t slab, const std::byte* tables) {
+  if (job.carried != nullptr) {
+    return launch_program(*job.program, buffers, 0, *job.carried, scratch, launcher);
+  }
+
+  int64_t slab = 0;
+  const auto fill = [&](std::byte* tables) {
+    launch_fills(schedule, slab, tables, job.wide, launcher);
+  };
+  const auto run = [&](const std::byte* tables) {
     if (job.program != nullptr) {
-      launch_program(*job.program, buffers, slab, tables, scratch, launcher);
+      launch_program(*job.program, buffers, slab, simt::lanes::LaunchTables(tables), scratch,
+                     launcher);
     } else {
-      launch_tasks(schedule, buffers, wide, slab, tables, launcher);
+      launch_tasks(schedule, buffers, job.wide, slab, tables, launcher);
     }
   };
-
-  if (schedule.slabs() == 1) {
-    if (TableStore* store =
-            TableStore::of(launcher, scope.context_id(launcher), schedule.table_bytes)) {
-      return store->use(
-          2 * job.tables_key + (wide ? 1 : 0), schedule.table_bytes,
-          [&](std::byte* tables) { launch_fills(schedule, 0, tables, wide, launcher); },
-          [&](const std::byte* tables) { run_slab(0, tables); });
-    }
+  // A graph may outlive the plan, so it must not read the plan's memory.
+  if (job.kept != nullptr && !is_captured(launcher) &&
+      job.kept->use(DeviceStream(launcher, scope.context_id(launcher)), std::cref(fill),
+                    std::cref(run))) {
+    return;
   }
-  for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
-    launch_fills(schedule, slab, workspace, wide, launcher);
-    run_slab(slab, workspace);
+  for (; slab < schedule.slabs(); ++slab) {
+    fill(workspace);
+    run(workspace);
   }
 }
 

@@ -7,7 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/kept_tables.h"
 #include "plan/kernel.h"
+#include "simt/lanes/launch_tables.h"
 #include "simt/lanes/program.h"
 
 namespace tilefold::cuda {
@@ -26,8 +28,11 @@ void require_device(std::string_view operator_name, int index);
 
 struct Job {
   const simt::TaskSchedule& schedule;
-  const simt::lanes::Program* program;  // Whose schedule that is; null for the general bodies.
-  std::uint64_t tables_key;             // Never used for another schedule in this process.
+  const simt::lanes::Program* program = nullptr;  // Whose schedule that is, if any's.
+  bool wide = false;                              // The general bodies run with 64-bit indices.
+  // Where the plan has these tables. With neither, the run fills them in the workspace.
+  const simt::lanes::LaunchTables* carried = nullptr;
+  KeptTables* kept = nullptr;
 };
 
 // Queues a job on a stream of the buffers' device, and never waits. The workspace is aligned, and

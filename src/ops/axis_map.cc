@@ -114,14 +114,19 @@ Period period_of(const AxisRule& rule) {
   __builtin_unreachable();
 }
 
+// Only the windows at the ends can be cut short.
+bool divides_by_kernel(const AxisRule& rule) {
+  return rule.normalizer(0) == real(rule.kernel) &&
+         rule.normalizer(rule.output_size - 1) == real(rule.kernel);
+}
+
 // Whether every output of a transposed window or adaptive rule has the same divisor, where several
 // read one input.
 bool shares_divisor(const AxisMap& map) {
   const AxisRule& rule = map.rule;
   if (rule.divisor == AxisRule::Divisor::one || map.max_taps() <= 1) return true;
   if (rule.kind == Kind::adaptive) return rule.output_size % rule.input_size == 0;
-  return rule.normalizer(0) == real(rule.kernel) &&
-         rule.normalizer(rule.output_size - 1) == real(rule.kernel);
+  return divides_by_kernel(rule);
 }
 
 }  // namespace
@@ -260,6 +265,15 @@ bool AxisMap::has_uniform_runs() const {
       return false;
   }
   __builtin_unreachable();
+}
+
+std::optional<double> AxisMap::even_weight() const {
+  if (!has_uniform_runs()) return std::nullopt;
+  if (rule.kind == Kind::nearest || rule.divisor == AxisRule::Divisor::one) return 1;
+  const bool is_even = rule.kind == Kind::window ? divides_by_kernel(rule)
+                                                 : rule.input_size % rule.output_size == 0 ||
+                                                       rule.output_size % rule.input_size == 0;
+  return is_even ? std::optional(1 / rule.normalizer(0)) : std::nullopt;
 }
 
 bool AxisMap::is_global() const {

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "ops/axis_rule.h"
 #include "ops/integers.h"
@@ -69,6 +70,8 @@ struct AxisMap {
   bool is_copy() const;
   // All the taps of one result have the same weight.
   bool has_uniform_runs() const;
+  // The weight that all the taps of all results have, if they are known to share one.
+  std::optional<double> even_weight() const;
   // One output has all inputs as its taps, equally weighted; or the transpose of that.
   bool is_global() const;
   // Away from the borders, the taps recur after this many results; 0 if they are not known to.

@@ -3,6 +3,10 @@
 //
 //   launcher.tasks(body)   calls `body(task)` for each of `body.grid.tasks()`
 //   launcher.teams(body)   does the same for a body as in team.h, with a team for each task
+//
+// A device's launcher has a third, without which `segments` and `row_per_thread` are not staged:
+//
+//   launcher.blocks(body)  calls `body(block, shared, in_step)` for each of `body.grid.blocks`
 #pragma once
 
 #include <cmath>
@@ -16,6 +20,7 @@
 #include "simt/convolution.h"
 #include "simt/fast_paths.h"
 #include "simt/maximum.h"
+#include "simt/staged_paths.h"
 #include "simt/task_schedule.h"
 #include "simt/weighted_sum.h"
 
@@ -168,8 +173,12 @@ class SlabLaunch {
     if (schedule_.team) return add_up_in_teams(operands, *schedule_.team);
     if (schedule_.path != Path::general) {
       const bool packed = packs_result_rows(kPackLanes<Element>);
-      return launcher_.tasks(
-          FastPaths<Element, Index>(schedule_.path, work_, slab_, operands, packed));
+      const FastPaths<Element, Index> paths(schedule_.path, work_, slab_, operands, packed);
+      if constexpr (requires { launcher_.blocks(StagedPaths(paths, work_, slab_)); }) {
+        if (needs_staging(schedule_.path, work_))
+          return launcher_.blocks(StagedPaths(paths, work_, slab_));
+      }
+      return launcher_.tasks(paths);
     }
     if constexpr (!kIsWide<Index>) {
       constexpr int kLanes = kPackLanes<Element>;

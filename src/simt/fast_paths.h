@@ -57,6 +57,31 @@ class FastPaths {
     write_lanes(point);
   }
 
+  // `segments` and `row_per_thread` in two steps, for staged_paths.h: a task's sums, and one result
+  // from them.
+  using Sums = std::array<Real, 2>;
+
+  TILEFOLD_HOST_DEVICE Sums sums_of(int64_t task) const {
+    Point<Index> point = grid.locate(task);
+    if (path_ == Path::row_per_thread) return {half(point, 0), half(point, 1)};
+    const bool is_empty = bounds_[point.x] == bounds_[point.x + 1];
+    point.x = bounds_[point.x];
+    return {is_empty ? 0 : columns_outer(point)};
+  }
+
+  TILEFOLD_HOST_DEVICE void write_from(const Sums& sums, const Point<Index>& point) const {
+    store(point, path_ == Path::segments ? sums[0] : left_and_right(point.x, [&](Index side) {
+            return side == 0 ? sums[0] : sums[1];
+          }));
+  }
+
+  // Which of its row's tasks a result belongs to.
+  TILEFOLD_HOST_DEVICE Index place_in_row(Index x) const {
+    Index place = 0;
+    while (path_ == Path::segments && x >= bounds_[place + 1]) ++place;
+    return place;
+  }
+
   Grid<Index> grid;
 
  private:

@@ -37,7 +37,7 @@ TableLayout table_contents(const Work& work, Path path, int axis, const Options&
     const AxisMap& map = sum.maps[axis];
     const int64_t listed = options.listed_weights[axis];
     if (path != Path::general) return {.map = map, .form = Weights::edges, .pitch = 2};
-    if (sum.is_copy()) return {.map = map};
+    if (sum.is_copy() || options.unweighted) return {.map = map};
     if (listed > 0) return {.map = map, .form = Weights::listed, .pitch = listed};
     if (map.has_uniform_runs()) return {.map = map, .form = Weights::uniform, .pitch = 1};
     return all_weights(map);

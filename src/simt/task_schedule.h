@@ -28,6 +28,8 @@ struct Options {
   bool narrow_runs = false;
   // Where this is not 0, a sum lists this many weights for each result, even if they are equal.
   Sizes listed_weights{};
+  // For a sum whose body knows its one weight, so that the tables hold only runs.
+  bool unweighted = false;
   // The axis whose weights include a sum's scale, for bodies that do not apply it.
   std::optional<int> scaled_axis{};
 };

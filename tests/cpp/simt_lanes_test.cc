@@ -3,9 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <optional>
 
 #include "simt/dispatch.h"
 #include "simt/lanes/dispatch.h"
+#include "simt_launcher.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
@@ -13,48 +15,10 @@ namespace {
 
 namespace lanes = simt::lanes;
 
-using Memory = std::vector<simt::Pack<std::byte, simt::kPackBytes>>;
-
-// Filled with NaNs, so that reading what nothing wrote shows.
-Memory memory_of(int64_t bytes) {
-  Memory::value_type filler{};
-  filler.lanes.fill(std::byte{0xFF});
-  return Memory(ceil_divide(bytes, simt::kPackBytes), filler);
-}
-
-std::byte* bytes_of(Memory& memory) { return reinterpret_cast<std::byte*>(memory.data()); }
-
-auto in_step(int threads) {
-  return [threads](const auto& step) {
-    for (int thread = 0; thread < threads; ++thread) step(thread);
-  };
-}
-
-struct SerialLauncher {
-  void tasks(const auto& body) const {
-    for (int64_t task = 0; task < body.grid.tasks(); ++task) body(task);
-  }
-
-  template <class Body>
-  void teams(const Body& body) const {
-    std::vector<typename Body::Partial> partials(simt::kBlockThreads);
-    for (int64_t block = 0; block < simt::team_blocks(body); ++block) {
-      simt::run_block(body, block, partials.data(), in_step(simt::kBlockThreads));
-    }
-  }
-
-  void blocks(const auto& body) const {
-    ASSERT_LE(body.grid.shared_bytes, 48 << 10);
-    for (int32_t block = 0; block < body.grid.blocks; ++block) {
-      Memory shared = memory_of(body.grid.shared_bytes);
-      body(block, bytes_of(shared), in_step(body.grid.threads));
-    }
-  }
-};
-
 class LaneKernel final : public Kernel {
  public:
-  explicit LaneKernel(lanes::Program program) : program_(std::move(program)) {}
+  LaneKernel(lanes::Program program, bool carries)
+      : program_(std::move(program)), carries_(carries) {}
 
   void run(const Buffers& buffers, const RunOptions& /*options*/) const override {
     const simt::TaskSchedule& schedule = program_.schedule;
@@ -64,7 +28,9 @@ class LaneKernel final : public Kernel {
     const SerialLauncher launcher;
     for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
       simt::fill_tables(schedule, slab, bytes_of(tables), false, launcher);
-      const lanes::Launch launch(program_, buffers, slab, bytes_of(tables));
+      const lanes::LaunchTables memory =
+          carries_ ? lanes::LaunchTables(schedule) : lanes::LaunchTables(bytes_of(tables));
+      const lanes::Launch launch(program_, buffers, slab, memory);
       lanes::with_element_type(program_, [&](auto element) {
         lanes::run_lanes<decltype(element)>(launch, bytes_of(scratch), launcher);
       });
@@ -73,6 +39,7 @@ class LaneKernel final : public Kernel {
 
  private:
   lanes::Program program_;
+  bool carries_;
 };
 
 struct Form {
@@ -90,11 +57,12 @@ constexpr lanes::Limits kLargeDevice{.device_threads = 1 << 18};
 
 // The result's bits, or nothing if the form declines.
 std::vector<std::uint64_t> checked_bits(const Form& form, const Problem& problem, Example& example,
-                                        const lanes::Limits& limits) {
+                                        const lanes::Limits& limits, bool may_carry = true) {
   const lanes::Offer offer = form.offer(make_work(problem), limits);
   const auto* program = std::get_if<lanes::Program>(&offer);
   if (program == nullptr) return {};
-  EXPECT_TRUE(example.check(LaneKernel(*program))) << form.name;
+  const bool carries = may_carry && lanes::LaunchTables::can_carry(program->schedule);
+  EXPECT_TRUE(example.check(LaneKernel(*program, carries))) << form.name;
   return example.result().bits();
 }
 
@@ -117,14 +85,15 @@ TEST(Lanes, MatchTheReferenceOnRandomProblems) {
   for (const Form& form : kForms) EXPECT_GT(runs[form.name], 50) << form.name;
 }
 
-TEST(Lanes, GiveTheSameBitsInEveryFrame) {
+TEST(Lanes, GiveTheSameBitsInEveryFrameWhereverTheTablesLie) {
   for (const Problem& problem : lane_problems()) {
     Example dense(problem);
     Example cropped(problem, {.source = {Strides::cropped}, .result = {Strides::sliced}});
     int forms = 0;
     for (const Form& form : kForms) {
       const auto bits = checked_bits(form, problem, dense, kLargeDevice);
-      ASSERT_EQ(checked_bits(form, problem, cropped, kLargeDevice), bits) << notation(problem);
+      ASSERT_EQ(checked_bits(form, problem, cropped, kLargeDevice, false), bits)
+          << notation(problem);
       forms += bits.empty() ? 0 : 1;
     }
     EXPECT_GT(forms, 0) << notation(problem);
@@ -140,6 +109,36 @@ TEST(Lanes, KeepTiesNansAndInfinitiesInTheirPlace) {
       ASSERT_FALSE(HasFailure());
     }
   }
+}
+
+TEST(Lanes, ListNoWeightsWhereAllTapsShareOne) {
+  const auto weight = [](const Operator& op, Direction direction = Direction::forward) {
+    const Problem problem{.op = op, .input_shape = {1, 4, 12, 12}, .direction = direction};
+    Example example(problem, {.values = Values::special});
+    checked_bits(kForms[0], problem, example, kSmallDevice);
+    const auto program =
+        std::get<lanes::Program>(lanes::offer_columns(make_work(problem), kSmallDevice));
+    const std::optional<float> even = std::get<lanes::Strips>(program.form).even_weight;
+    for (const simt::TableLayout& layout : program.schedule.layouts) {
+      EXPECT_EQ(layout.form == simt::Weights::none, even.has_value()) << notation(problem);
+    }
+    return even;
+  };
+  for (const Direction direction : kDirections) {
+    EXPECT_EQ(weight(AvgPool{.kernel_size = {3, 3}, .stride = 1, .padding = 1}, direction),
+              1.0F / 9);
+    // Backward, no window covers the gaps.
+    EXPECT_EQ(weight(AvgPool{.kernel_size = {2, 2}, .stride = 5}, direction), 0.25F);
+    EXPECT_EQ(weight(AvgPool{.kernel_size = {2, 2}, .divisor_override = -8}, direction), -0.125F);
+    EXPECT_EQ(weight(AdaptiveAvgPool{{6, 3}}, direction), 0.125F);
+    EXPECT_EQ(weight(AdaptiveAvgPool{{5, 6}}, direction), std::nullopt);
+    EXPECT_EQ(weight(AvgPool{.kernel_size = {3, 3}, .stride = 2, .ceil_mode = true}, direction),
+              std::nullopt);
+    EXPECT_EQ(
+        weight(AvgPool{.kernel_size = {3, 3}, .padding = 1, .count_include_pad = false}, direction),
+        std::nullopt);
+  }
+  EXPECT_EQ(weight(Interpolate{.size = {30, 7}}, Direction::backward), 1.0F);
 }
 
 TEST(Lanes, KeepTheirAccuracyOverLongWindows) {

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "cpu/simt_template.h"
+#include "plan/cache.h"
 #include "simt/task_schedule.h"
 #include "simt_problems.h"
 
@@ -63,7 +64,7 @@ TEST(FastPaths, AreChosenByTheirConditions) {
     const Fact::Value path = std::string(entry.path);
     EXPECT_EQ(fact(make_plan(problem, {}, "simt"), "path"), path) << notation(problem);
     EXPECT_EQ(fact(make_plan(problem, Platform("cuda"), "simt"), "path"), path);
-    // Some paths store far apart, so a device has faster kernels for all of them.
+    // A device has tuned kernels for all of them.
     EXPECT_NE(make_plan(problem, Platform("cuda")).template_name(), "simt") << notation(problem);
   }
 }
@@ -302,6 +303,23 @@ TEST(CudaPolicy, GivesEachClassOfCallsItsTemplate) {
 TEST(CudaPolicy, GivesAHugeWindowManyBlocks) {
   const Plan plan = make_plan({AdaptiveAvgPool{{1, 1}}, {1, 3, 4000, 4000}}, h100());
   EXPECT_EQ(threads_of(plan), 256 * simt::kBlockThreads);
+}
+
+TEST(CudaPolicy, PassesSmallTablesAndCountsLargerOnesInTheCache) {
+  const auto expect_in = [](const char* place, int64_t size, DType dtype = DType::float32) {
+    const Problem problem{Interpolate{.size = {size}, .mode = Mode::linear}, {1, 4, 9}, dtype};
+    const Plan plan = make_plan(problem, h100());
+    EXPECT_EQ(std::get<std::string>(fact(plan, "tables_in")), place) << notation(problem);
+    const int64_t bytes = std::get<int64_t>(fact(plan, "table_bytes"));
+    EXPECT_GE(plan.workspace_bytes(), bytes);
+    EXPECT_EQ(find_cached_plan(problem, h100(), {})->decision.admitted.kernel->table_bytes(),
+              std::string_view(place) == "plan" ? bytes : 0);
+  };
+  expect_in("parameters", 128);
+  expect_in("plan", 128, DType::float64);
+  expect_in("plan", 200);
+  expect_in("plan", 100'000);
+  expect_in("workspace", 1'000'000);
 }
 
 TEST(CudaPolicy, RefusesToRunOnADeviceThatIsNotThere) {

@@ -92,6 +92,8 @@ class DeviceRun {
   DeviceRun(const DeviceRun&) = delete;
   ~DeviceRun() { cudaStreamDestroy(stream); }
 
+  void drop_plan() { plan = make_plan({AvgPool{.kernel_size = {1}}, {1, 1, 1}}); }
+
   void fetch() {
     must(cudaStreamSynchronize(stream));
     for (const Mirror& mirror : written_) mirror.copy_back();
@@ -118,22 +120,33 @@ std::vector<std::string_view> lane_templates(const Problem& problem) {
   return admitting(problem, Platform("cuda"), {"columns", "tiles", "teams"});
 }
 
-// The tables of these plans fill the stream's store several times over. It comes first, since
-// only a process's first streams get a store.
-TEST(Cuda, KeepsTablesBetweenRunsAndFillsThemAgainOnceDropped) {
+// With tables that the launch carries, and with some that the plan keeps.
+Problem resize_to(int64_t width) {
+  return {Interpolate{.size = {9, width}, .mode = Mode::bicubic}, {2, 8, 5, 7}};
+}
+constexpr int64_t kCarriedWidth = 16;
+constexpr int64_t kKeptWidth = 1000;
+
+TEST(Cuda, LeavesTheWorkspaceAloneWhereThePlanHasTheTables) {
+  for (const int64_t width : {kCarriedWidth, kKeptWidth}) {
+    DeviceRun run(resize_to(width));
+    const size_t bytes = run.options.workspace_bytes;
+    must(cudaMemsetAsync(run.options.workspace, 0xFF, bytes, run.stream));
+    EXPECT_TRUE(run.check());
+    std::vector<std::uint8_t> workspace(bytes);
+    must(cudaMemcpy(workspace.data(), run.options.workspace, bytes, cudaMemcpyDeviceToHost));
+    EXPECT_EQ(workspace, std::vector<std::uint8_t>(bytes, 0xFF));
+  }
+}
+
+TEST(Cuda, SharesAPlansTablesAmongStreamsAndKeepsThemForItsQueuedRuns) {
   std::list<DeviceRun> runs;
-  for (int64_t size = 100'000; size < 100'006; ++size) {
-    runs.emplace_back(Problem{Interpolate{.size = {size}, .mode = Mode::linear}, {1, 1, 50}});
+  for (int64_t index = 0; index < 12; ++index) runs.emplace_back(resize_to(kKeptWidth + index / 3));
+  clear_cache();
+  for (DeviceRun& run : runs) {
+    run.plan.run(run.operands, run.options);
+    run.drop_plan();
   }
-  // A workspace that holds nothing but other plans' tables is not relied on either.
-  const RunOptions shared = runs.back().options;
-  for (int round = 0; round < 2; ++round) {
-    for (DeviceRun& run : runs) {
-      run.plan.run(run.operands, shared);
-      run.plan.run(run.operands, shared);
-    }
-  }
-  runs.back().fetch();
   for (DeviceRun& run : runs) {
     run.fetch();
     EXPECT_TRUE(run.example.verify());
@@ -217,22 +230,33 @@ TEST(Cuda, RunsLongAxesInSlabsAndByFormula) {
   }
 }
 
-TEST(Cuda, CanBeCapturedInAGraph) {
-  DeviceRun run({Interpolate{.size = {9, 16}, .mode = Mode::bicubic}, {2, 8, 5, 7}});
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t instance = nullptr;
-  must(cudaStreamBeginCapture(run.stream, cudaStreamCaptureModeGlobal));
-  run.plan.run(run.operands, run.options);
-  must(cudaStreamEndCapture(run.stream, &graph));
-  run.fetch();
-  EXPECT_TRUE(run.example.result().is_erased());
+TEST(Cuda, CanBeCapturedInAGraphThatOutlivesThePlan) {
+  for (const int64_t width : {kCarriedWidth, kKeptWidth}) {
+    ASSERT_TRUE(DeviceRun(resize_to(width)).check());
+    DeviceRun run(resize_to(width));
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    DeviceRun beside(resize_to(width + 2 * kKeptWidth));
+    must(cudaStreamBeginCapture(run.stream, cudaStreamCaptureModeGlobal));
+    run.plan.run(run.operands, run.options);
+    beside.plan.run(beside.operands, beside.options);  // It allocates, which must not spoil this.
+    must(cudaStreamEndCapture(run.stream, &graph));
+    run.fetch();
+    EXPECT_TRUE(run.example.result().is_erased());
+    size_t launches = 0;
+    must(cudaGraphGetNodes(graph, nullptr, &launches));
+    EXPECT_EQ(launches, width == kCarriedWidth ? 1 : 2);
 
-  must(cudaGraphInstantiate(&instance, graph, 0));
-  must(cudaGraphLaunch(instance, run.stream));
-  run.fetch();
-  EXPECT_TRUE(run.example.verify());
-  must(cudaGraphExecDestroy(instance));
-  must(cudaGraphDestroy(graph));
+    run.drop_plan();
+    clear_cache();
+    EXPECT_TRUE(DeviceRun(resize_to(kKeptWidth + 1)).check());
+    must(cudaGraphInstantiate(&instance, graph, 0));
+    must(cudaGraphLaunch(instance, run.stream));
+    run.fetch();
+    EXPECT_TRUE(run.example.verify());
+    must(cudaGraphExecDestroy(instance));
+    must(cudaGraphDestroy(graph));
+  }
 }
 
 TEST(Cuda, RunsOnAThreadThatHasChosenNoDevice) {

@@ -68,19 +68,29 @@ struct Columns {
 
   StripGrid grid;
   LaneOperands<Element, kPacked> operands;
-  Tables<float, int32_t> tables;
+  SlabTables tables;
   std::array<int32_t, kMaxSpatialAxes> sources;
   bool deep;  // A sum with several taps across the depth.
+  float even_weight;
+  LaunchTables memory;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     const Point<int32_t> top = grid.locate(task);
-    const Taps<int32_t> layers = read_run(tables.depth, top.z);
-    const Taps<int32_t> across = read_run(tables.width, top.x);
+    const TableReader reader = memory.reader();
+    const Taps<int32_t> layers = reader.run(tables.depth, top.z);
+    const Taps<int32_t> across = reader.run(tables.width, top.x);
     const PaddedRun columns(across.first, across.count, sources[2]);
     const int32_t layer = least(layers.first, sources[0] - 1);
     const int32_t plane = operands.source.offset({top.sample, top.channel, layer, 0, 0});
     const int32_t plane_place = operands.first_place + layer * operands.place_steps[0];
-    auto weights = weights_for<Reducer, kTaps>(tables.width, top.x);
+    auto weights = weights_for<Reducer, kTaps>(reader, tables.width, top.x);
+    if constexpr (Reducer::kEven) {
+      TILEFOLD_UNROLL
+      for (int tap = 0; tap < kTaps; ++tap)
+        weights[tap] = tap == 0 || tap < across.count ? even_weight : 0;
+    }
+    // A column with no sources has none of its rows count.
+    const int32_t most_rows = layers.count > 0 && across.count > 0 ? kTaps : 0;
 
     const auto reduce_row = [&](int32_t offset, int32_t row) {
       std::array<Lanes<Element>, kTaps> taps;
@@ -95,42 +105,48 @@ struct Columns {
       });
     };
     if constexpr (Reducer::kWeighted) {
-      const float* layer_weights = tables.depth.weights_of(top.z);
       if (deep) {
-        return walk(top, [&](int32_t row) {
+        return walk(reader, top, most_rows, [&](int32_t row) {
           Value sum{};
           TILEFOLD_KEEP_LOOP
           for (int32_t tap = 0; tap < layers.count; ++tap) {
             Reducer::add(sum, reduce_row(plane + tap * operands.source.strides[2], row),
-                         layer_weights[tap]);
+                         Reducer::kEven ? 1 : reader.weights<1>(tables.depth, top.z, tap)[0]);
           }
           return sum;
         });
       }
+      const float layer_weight = Reducer::kEven ? 1 : reader.weight(tables.depth, top.z, 0);
       TILEFOLD_UNROLL
-      for (int tap = 0; tap < kTaps; ++tap) weights[tap] *= layer_weights[0];
+      for (int tap = 0; tap < kTaps; ++tap) weights[tap] *= layer_weight;
     }
-    walk(top, [&](int32_t row) { return reduce_row(plane, row); });
+    walk(reader, top, most_rows, [&](int32_t row) { return reduce_row(plane, row); });
   }
 
  private:
   template <class ReduceRow>
-  TILEFOLD_HOST_DEVICE void walk(const Point<int32_t>& top, const ReduceRow& reduce_row) const {
+  TILEFOLD_HOST_DEVICE void walk(TableReader reader, const Point<int32_t>& top, int32_t most_rows,
+                                 const ReduceRow& reduce_row) const {
     int32_t offset = operands.result.offset(top);
     int32_t index_offset = operands.indices.offset(top);
     KeptRows<Value, kTaps> kept;
     const int32_t end = grid.end_of(top);
     TILEFOLD_KEEP_LOOP
     for (int32_t y = top.y; y != end; ++y) {
-      const Taps<int32_t> rows = read_run(tables.height, y);
-      auto weights = weights_for<Reducer, kTaps>(tables.height, y);
+      const Taps<int32_t> rows = reader.run(tables.height, y);
+      auto weights = weights_for<Reducer, kTaps>(reader, tables.height, y);
       kept.move_to(rows.first, sources[1], reduce_row);
-      if constexpr (!Reducer::kWeighted) {
-        TILEFOLD_UNROLL
-        for (int tap = 1; tap < kTaps; ++tap) weights[tap] = tap < rows.count ? 1 : 0;
+      Value value;
+      if constexpr (Reducer::kEven) {
+        value = Reducer::total(kept.rows, least(rows.count, most_rows));
+      } else {
+        if constexpr (!Reducer::kWeighted) {
+          TILEFOLD_UNROLL
+          for (int tap = 1; tap < kTaps; ++tap) weights[tap] = tap < rows.count ? 1 : 0;
+        }
+        value = reduce<Reducer, kTaps>(weights, [&](int tap) { return kept.rows[tap]; });
       }
-      Reducer::store(operands, offset, index_offset,
-                     reduce<Reducer, kTaps>(weights, [&](int tap) { return kept.rows[tap]; }));
+      Reducer::store(operands, offset, index_offset, value);
       offset += operands.result.strides[3];
       index_offset += operands.indices.strides[3];
     }

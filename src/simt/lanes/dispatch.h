@@ -1,7 +1,4 @@
-// From a program and its buffers to launches. The launcher is as in simt/dispatch.h, with a third
-// method:
-//
-//   launcher.blocks(body)   calls `body(block, shared, in_step)` for each of `body.grid.blocks`
+// From a program and its buffers to launches. The launcher is a device's: see simt/dispatch.h.
 #pragma once
 
 #include <algorithm>
@@ -25,6 +22,7 @@ class LaneLaunch {
 
   void operator()(const Strips& strips) const {
     const Reducer reducer = program_.reducer;
+    if (strips.even_weight) return columns<Averaging<Element>, 1, kChunkTaps>(strips);
     if (reducer == Reducer::sum) return columns<Sum, 1, kChunkTaps>(strips);
     if (reducer == Reducer::maximum) return columns<Plain, 2, kMaxColumnMaximumTaps>(strips);
     if (reducer == Reducer::indexed_maximum) {
@@ -40,8 +38,8 @@ class LaneLaunch {
   void operator()(const Tiles& tiles) const {
     const TileLaunch tiling(launch_, tiles);
     if (program_.reducer == Reducer::winners) {
-      return launcher_.blocks(
-          TileWinners<Element, kPacked>{tiling.grid(), operands(), tiling.gathering()});
+      return launcher_.blocks(TileWinners<Element, kPacked>{tiling.grid(), operands(),
+                                                            tiling.gathering(), launch_.memory});
     }
     if (program_.reducer == Reducer::sum) return passes<Sum>(tiling);
     if (program_.reducer == Reducer::indexed_maximum) return passes<Indexed>(tiling);
@@ -80,20 +78,22 @@ class LaneLaunch {
     }
     launcher_.tasks(Columns<Reducer, kPacked, kTaps>{
         strip_grid(launch_, strips), operands(), launch_.tables,
-        narrowed(program_.work().source_size), program_.taps[0] > 1});
+        narrowed(program_.work().source_size), program_.taps[0] > 1, strips.even_weight.value_or(1),
+        launch_.memory});
   }
 
   template <int kTaps>
   void column_winners(const Strips& strips) const {
-    launcher_.tasks(ColumnWinners<Element, kPacked, kTaps>{strip_grid(launch_, strips), operands(),
-                                                           launch_.tables,
-                                                           narrowed(program_.work().source_size)});
+    launcher_.tasks(ColumnWinners<Element, kPacked, kTaps>{
+        strip_grid(launch_, strips), operands(), launch_.tables,
+        narrowed(program_.work().source_size), launch_.memory});
   }
 
   template <class Reducer>
   void passes(const TileLaunch& tiling) const {
     const auto [first, middle, last] = tiling.passes();
-    launcher_.blocks(Passes<Reducer, kPacked>{tiling.grid(), operands(), first, middle, last});
+    launcher_.blocks(
+        Passes<Reducer, kPacked>{tiling.grid(), operands(), first, middle, last, launch_.memory});
   }
 
   template <class Reducer>
@@ -119,7 +119,8 @@ class LaneLaunch {
         .piece_taps =
             static_cast<int32_t>(round_up(ceil_divide(taps, pieces.count), pieces.team.members)),
         .uniform = std::ranges::none_of(program_.schedule.layouts, is_listed),
-        .outcomes = outcomes});
+        .outcomes = outcomes,
+        .memory = launch_.memory});
     if (pieces.count == 1) return;
     launcher_.teams(MergePieces<Reducer, kPacked>{places, {pieces.count}, operands(), outcomes});
   }

@@ -32,12 +32,15 @@ int64_t shared_bytes(const Tiles& tiles, Reducer reducer, int lanes) {
 }
 
 Launch::Launch(const Program& program, const Buffers& buffers, int64_t slab_index,
-               const std::byte* table_memory)
+               const LaunchTables& memory)
     : program(program),
       buffers(buffers),
       frame(LaneFrame::of(program.work(), buffers)),
       slab(program.schedule.slab(slab_index)),
-      tables(program.schedule.tables_of<float, int32_t>(slab, table_memory)) {}
+      tables{Table::of(program.schedule.layouts[0], slab[0]),
+             Table::of(program.schedule.layouts[1], slab[1]),
+             Table::of(program.schedule.layouts[2], slab[2])},
+      memory(memory) {}
 
 Sizes Launch::place_steps() const {
   const auto* maximum = std::get_if<Maximum>(&program.work().kind);

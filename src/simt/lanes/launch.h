@@ -46,11 +46,12 @@ struct Launch {
   const Buffers& buffers;
   LaneFrame frame;
   Slab slab;
-  Tables<float, int32_t> tables;
+  SlabTables tables;
+  const LaunchTables& memory;
 
-  // The buffers must suit 32-bit bodies, and the slab's tables be filled before its kernels run.
+  // The buffers must suit 32-bit bodies.
   Launch(const Program& program, const Buffers& buffers, int64_t slab_index,
-         const std::byte* table_memory);
+         const LaunchTables& memory);
 
   // Of max pooling's indices; zeros for a sum.
   Sizes place_steps() const;

@@ -21,13 +21,15 @@ struct Passes {
   TileGrid grid;
   LaneOperands<Element, kPacked> operands;
   Pass first, middle, last;  // With one pass, it is the first.
+  LaunchTables memory;
 
   // `in_step` is as in team.h.
   template <class InStep>
   TILEFOLD_HOST_DEVICE void operator()(int32_t block, std::byte* shared,
                                        const InStep& in_step) const {
-    in_step(
-        [&](int thread) { grid.find_origins(block, thread, *reinterpret_cast<Origins*>(shared)); });
+    in_step([&](int thread) {
+      grid.find_origins(memory.reader(), block, thread, *reinterpret_cast<Origins*>(shared));
+    });
     if (last.taps == 0) return in_step([&](int thread) { run<true, true>(first, shared, thread); });
     in_step([&](int thread) { run<true, false>(first, shared, thread); });
     if (middle.taps > 0) in_step([&](int thread) { run<false, false>(middle, shared, thread); });
@@ -46,6 +48,7 @@ struct Passes {
   template <bool kFirst, bool kLast, int kTaps>
   TILEFOLD_HOST_DEVICE void run_items(const Pass& pass, std::byte* shared, int thread) const {
     const Origins& origins = *reinterpret_cast<const Origins*>(shared);
+    const TableReader reader = memory.reader();
     const Point<int32_t> corner = Origins::point(origins.source);
     const int32_t result_origin = origins.result[pass.axis];
     const int32_t source_origin = origins.source[pass.axis];
@@ -60,11 +63,11 @@ struct Passes {
       const Quotients quotients = pass.box.divide(item);
       const int32_t position = pass.position(quotients, result_origin);
       const int32_t line = pass.source(quotients, source_base);
-      const Taps<int32_t> taps = read_run(pass.table, position);
+      const Taps<int32_t> taps = reader.run(pass.table, position);
       const PaddedRun run(taps.first - source_origin, taps.count, pass.span);
 
       const auto chunk = [&](int32_t from) {
-        const auto weights = weights_for<Reducer, kTaps>(pass.table, position, from);
+        const auto weights = weights_for<Reducer, kTaps>(reader, pass.table, position, from);
         if constexpr (kFirst) {
           std::array<Lanes<Element>, kTaps> loaded;
           TILEFOLD_UNROLL

@@ -88,14 +88,24 @@ Sizes longest_runs(const Work& work) {
   return taps;
 }
 
-TaskSchedule schedule_of(const Work& work, const Limits& limits, const Sizes& listed_weights = {},
-                         int scaled_axis = 2) {
-  return {work,
-          {.fast_paths = false,
-           .table_budget = limits.table_budget,
-           .narrow_runs = true,
-           .listed_weights = listed_weights,
-           .scaled_axis = scaled_axis}};
+TaskSchedule schedule_of(const Work& work, const Limits& limits, Options options) {
+  options.fast_paths = false;
+  options.table_budget = limits.table_budget;
+  options.narrow_runs = true;
+  return {work, options};
+}
+
+// With the sum's scale.
+std::optional<float> even_weight(const Work& work) {
+  if (work.reducer() != Reducer::sum) return std::nullopt;
+  const auto& sum = std::get<WeightedSum>(work.kind);
+  double weight = sum.scale;
+  for (const AxisMap& map : sum.maps) {
+    const std::optional<double> factor = map.even_weight();
+    if (!factor) return std::nullopt;
+    weight *= *factor;
+  }
+  return static_cast<float>(weight);
 }
 
 constexpr const char* kTooLarge = "needs 32-bit offsets, and weights that fit a table";
@@ -192,15 +202,19 @@ Offer offer_columns(const Work& work, const Limits& limits) {
   if (!sums && taps[0] > 1) return "takes no maximum across the depth";
   const bool is_maximum = reducer == Reducer::maximum || reducer == Reducer::indexed_maximum;
   const auto kept = static_cast<int>(std::max({taps[1], taps[2], int64_t{is_maximum ? 2 : 1}}));
+  const std::optional<float> weight = even_weight(work);
   const TaskSchedule schedule =
-      schedule_of(work, limits, {taps[0], padded_taps(kept), padded_taps(kept)});
+      schedule_of(work, limits,
+                  {.listed_weights = {taps[0], padded_taps(kept), padded_taps(kept)},
+                   .unweighted = weight.has_value(),
+                   .scaled_axis = 2});
   if (schedule.wide) return kTooLarge;
 
   const int64_t height = work.result_size[1];
   const int64_t rows =
       clamped(2 * result_items(work) / (kStripWaves * limits.device_threads), 1, kMaxStripRows);
   Program program{schedule, reducer, taps,
-                  Strips{kept, ceil_divide(height, ceil_divide(height, rows))}};
+                  Strips{kept, ceil_divide(height, ceil_divide(height, rows)), weight}};
   const LaneFrame frame = LaneFrame::planned(work);
   const int64_t row_bytes =
       work.result_size[2] * (frame.channels_last ? work.result_channels : 1) * size_of(work.dtype);
@@ -223,8 +237,10 @@ Offer offer_tiles(const Work& work, const Limits& limits) {
     return padded_taps(static_cast<int>(lesser(taps[axis], kMaxBoxItems)));
   };
   const std::vector<int> order = pass_order(work, reducer);
-  Program program{schedule_of(work, limits, {padded(0), padded(1), padded(2)}, order[0]), reducer,
-                  taps, Tiles{.order = order}};
+  Program program{
+      schedule_of(work, limits,
+                  {.listed_weights = {padded(0), padded(1), padded(2)}, .scaled_axis = order[0]}),
+      reducer, taps, Tiles{.order = order}};
   if (program.schedule.wide) return kTooLarge;
   if (!choose_tile(program, limits.device_threads)) {
     return fmt::format("has no room for {} taps in shared memory", fmt::join(taps, "x"));
@@ -245,7 +261,7 @@ Offer offer_teams(const Work& work, const Limits& limits) {
   const Sizes taps = longest_runs(work);
   const int64_t window = product(taps);
   if (window < kMinTeamTaps) return fmt::format("needs {} taps, got {}", kMinTeamTaps, window);
-  const TaskSchedule schedule = schedule_of(work, limits);
+  const TaskSchedule schedule = schedule_of(work, limits, {.scaled_axis = 2});
   if (schedule.wide || window > INT32_MAX / 2) return kTooLarge;
 
   // Adjacent threads must read adjacent addresses: those of the taps, or of the inner channels.

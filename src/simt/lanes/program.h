@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,8 +22,9 @@ inline constexpr int kMaxColumnWindows = 2;  // Backward.
 
 // columns.h
 struct Strips {
-  int taps;      // Kept in registers, and unrolled across the width.
-  int64_t rows;  // In a strip.
+  int taps;                          // Kept in registers, and unrolled across the width.
+  int64_t rows;                      // In a strip.
+  std::optional<float> even_weight;  // Of every tap of a sum, if they share one.
 };
 
 // passes.h and winners.h

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "simt/lanes/launch_tables.h"
 #include "simt/lanes/view.h"
 
 namespace tilefold::simt::lanes {
@@ -18,6 +19,7 @@ template <class ElementType>
 struct Summing {
   using Element = ElementType;
   static constexpr bool kWeighted = true;
+  static constexpr bool kEven = false;
   static constexpr bool kIndexed = false;
   static constexpr int kLanes = kPackLanes<Element>;
   using Value = std::array<float, kLanes>;
@@ -55,11 +57,39 @@ struct Summing {
   }
 };
 
+// A sum whose taps all have one weight, as most averages' do, so that none is read from a table.
+// Its first tap always counts; see `Columns` for empty runs.
+template <class ElementType>
+struct Averaging : Summing<ElementType> {
+  using typename Summing<ElementType>::Value;
+  static constexpr bool kEven = true;
+
+  TILEFOLD_HOST_DEVICE static Value start(const Value& tap, float weight) {
+    Value sum;
+    TILEFOLD_UNROLL
+    for (int lane = 0; lane < std::ssize(sum); ++lane)
+      sum[lane] = multiply_add(weight, tap[lane], 0.0F);
+    return sum;
+  }
+
+  // Of the first `count` values, which have their weight already.
+  template <std::size_t kMost>
+  TILEFOLD_HOST_DEVICE static Value total(const std::array<Value, kMost>& values, int32_t count) {
+    Value sum = count > 0 ? values[0] : Value{};
+    TILEFOLD_UNROLL
+    for (int index = 1; index < static_cast<int>(kMost); ++index) {
+      if (index < count) Summing<ElementType>::merge(sum, values[index]);
+    }
+    return sum;
+  }
+};
+
 // The first of the largest taps, or the last NaN. With one tap it copies bits, of any type.
 template <class ElementType, bool kWithIndices>
 struct Choosing {
   using Element = ElementType;
   static constexpr bool kWeighted = false;
+  static constexpr bool kEven = false;
   static constexpr bool kIndexed = kWithIndices;
   static constexpr int kLanes = kPackLanes<Element>;
   static constexpr int kWords = kPackBytes / sizeof(std::uint32_t);
@@ -176,11 +206,13 @@ TILEFOLD_HOST_DEVICE typename Reducer::Value reduce(const Weights& weights, cons
   return value;
 }
 
-// A chunk's weights from the table. A maximum has none, and may see its last tap several times.
+// A chunk's weights from the table. A maximum has none there, and may see its last tap several
+// times.
 template <class Reducer, int kTaps>
-TILEFOLD_HOST_DEVICE auto weights_for(const Table& table, int32_t result, int32_t first = 0) {
-  if constexpr (Reducer::kWeighted) {
-    return read_weights<kTaps>(table, result, first);
+TILEFOLD_HOST_DEVICE auto weights_for(TableReader reader, const Table& table, int32_t result,
+                                      int32_t first = 0) {
+  if constexpr (Reducer::kWeighted && !Reducer::kEven) {
+    return reader.weights<kTaps>(table, result, first);
   } else {
     return std::array<float, kChunkTaps>{1, 1, 1, 1};
   }

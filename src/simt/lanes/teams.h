@@ -41,23 +41,27 @@ struct Teams {
   PieceGrid grid;
   Team team;
   LaneOperands<Element, kPacked> operands;
-  Tables<float, int32_t> tables;
+  SlabTables tables;
   std::array<int32_t, kMaxSpatialAxes> sources;
   Divider<int32_t> rows, columns;  // Of the largest window, by which taps are numbered.
   int32_t taps, piece_taps;
   bool uniform;       // All the taps of a result have the same weight.
   Partial* outcomes;  // One for each task, if there are several pieces.
+  LaunchTables memory;
 
   TILEFOLD_HOST_DEVICE Partial partial(int64_t task, int member) const {
     auto piece = static_cast<int32_t>(task);
     const Point<int32_t> point = grid.places.locate(grid.results.peel(piece));
-    const Window<int32_t> window = tables.window(point);
+    const TableReader reader = memory.reader();
+    const Window<int32_t> window{reader.run(tables.depth, point.z),
+                                 reader.run(tables.height, point.y),
+                                 reader.run(tables.width, point.x)};
     const Point<int32_t> corner{
         point.sample, point.channel, least(window.depth.first, sources[0] - 1),
         least(window.height.first, sources[1] - 1), least(window.width.first, sources[2] - 1)};
     const int32_t base = operands.source.offset(corner);
     const int32_t first_place = operands.first_place + place_of(corner);
-    const float first_weight = weight_of(point, {});
+    const float first_weight = weight_of(reader, point, {});
     const int32_t end = least((piece + 1) * piece_taps, taps);
 
     typename Reducer::Value value{};
@@ -83,7 +87,7 @@ struct Teams {
         const bool inside = in_piece && tap.z < window.depth.count && tap.y < window.height.count &&
                             tap.x < window.width.count;
         loaded[slot] = operands.source.load(inside ? base + operands.source.offset(tap) : base);
-        weights[slot] = !inside ? 0 : uniform ? first_weight : weight_of(point, tap);
+        weights[slot] = !inside ? 0 : uniform ? first_weight : weight_of(reader, point, tap);
         places[slot] = first_place + place_of(tap);
       }
       TILEFOLD_UNROLL
@@ -122,11 +126,12 @@ struct Teams {
            static_cast<std::uint32_t>(point.y) * operands.place_steps[1] + point.x;
   }
 
-  TILEFOLD_HOST_DEVICE float weight_of(const Point<int32_t>& result,
+  TILEFOLD_HOST_DEVICE float weight_of(TableReader reader, const Point<int32_t>& result,
                                        const Point<int32_t>& tap) const {
     if constexpr (!Reducer::kWeighted) return 1;
-    return tables.depth.weight(result.z, tap.z) * tables.height.weight(result.y, tap.y) *
-           tables.width.weight(result.x, tap.x);
+    return reader.weight(tables.depth, result.z, tap.z) *
+           reader.weight(tables.height, result.y, tap.y) *
+           reader.weight(tables.width, result.x, tap.x);
   }
 };
 

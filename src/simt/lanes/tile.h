@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "simt/lanes/launch_tables.h"
 #include "simt/lanes/view.h"
 
 namespace tilefold::simt::lanes {
@@ -62,7 +63,7 @@ struct TileGrid {
     Divider<int32_t> inner_tiles, tiles;
     int32_t begin, last_begin, extent;  // In results.
     int32_t last_source_begin;
-    Table table;  // Without runs where a result's source has its own index.
+    Table table;  // Of a spatial axis. On the others, a result's source has its own index.
   };
   std::array<Axis, kAxes> axes;
   int64_t blocks;
@@ -70,15 +71,16 @@ struct TileGrid {
   int32_t shared_bytes;
 
   // A step of its own, in which one thread serves each axis.
-  TILEFOLD_HOST_DEVICE void find_origins(int32_t block, int thread, Origins& origins) const {
+  TILEFOLD_HOST_DEVICE void find_origins(TableReader reader, int32_t block, int thread,
+                                         Origins& origins) const {
     if (thread >= kAxes) return;
     const Axis& axis = axes[thread];
     int32_t tile = axis.inner_tiles.quotient(block);
     const int32_t begin = least(axis.begin + axis.tiles.peel(tile) * axis.extent, axis.last_begin);
     origins.result[thread] = begin;
-    origins.source[thread] = axis.table.runs == nullptr
-                                 ? begin
-                                 : least(read_run(axis.table, begin).first, axis.last_source_begin);
+    origins.source[thread] =
+        thread < kDepthAxis ? begin
+                            : least(reader.run(axis.table, begin).first, axis.last_source_begin);
   }
 };
 

@@ -1,12 +1,12 @@
-// How a thread reads and writes its lanes, and reads the tap tables.
+// How a thread reads and writes its lanes.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
+#include "simt/grid.h"
 #include "simt/lanes/lane_frame.h"
-#include "simt/tables.h"
 
 namespace tilefold::simt::lanes {
 
@@ -19,7 +19,8 @@ class LaneView {
  public:
   using Values = std::array<Element, kLanes>;
 
-  LaneView(const LaneFrame& frame, const Strided& tensor) : used_lanes_(frame.used_lanes) {
+  LaneView(const LaneFrame& frame, const Strided& tensor)
+      : used_lanes_((1U << frame.used_lanes) - 1) {
     if (tensor.data == nullptr) return;
     for (int lane = 0; lane < std::ssize(starts_); ++lane) {
       starts_[lane] = tensor.data + frame.lane_offset(tensor, lane) * int64_t{sizeof(Element)};
@@ -48,7 +49,7 @@ class LaneView {
     const auto accesses = same_bits<Accesses>(values);
     TILEFOLD_UNROLL
     for (int access = 0; access < kAccesses; ++access) {
-      if (kPacked || access == 0 || access < used_lanes_) {
+      if (kPacked || access == 0 || (used_lanes_ >> access & 1U) != 0) {
         write(address(access, offset), true, accesses[access]);
       }
     }
@@ -67,7 +68,7 @@ class LaneView {
   }
 
   std::array<std::byte*, kPacked ? 1 : kLanes> starts_{};
-  int used_lanes_;
+  std::uint32_t used_lanes_;  // A bit for each, which a device tests all at once.
 };
 
 // The tensors of one launch.
@@ -80,30 +81,6 @@ struct LaneOperands {
   int32_t first_place;
   std::array<int32_t, kMaxSpatialAxes> place_steps;
 };
-
-// The most taps that are unrolled together, so that their loads are all in flight at once.
-inline constexpr int kChunkTaps = 4;
-
-// Listed weights are padded with zeros to this many for each result, so that one load gets a chunk.
-TILEFOLD_HOST_DEVICE constexpr int padded_taps(int taps) {
-  return taps <= 2 ? taps : (taps + kChunkTaps - 1) / kChunkTaps * kChunkTaps;
-}
-
-using Table = AxisTable<float, int32_t>;
-
-TILEFOLD_HOST_DEVICE inline Taps<int32_t> read_run(const Table& table, int32_t result) {
-  const auto run = read_only<Pack<int32_t, 2>>(
-      reinterpret_cast<const std::byte*>(table.runs + (result - table.origin)));
-  return {run.lanes[0], run.lanes[1]};
-}
-
-// Those of `kTaps` taps from `first`, which is a multiple of a chunk.
-template <int kTaps>
-TILEFOLD_HOST_DEVICE auto read_weights(const Table& table, int32_t result, int32_t first = 0) {
-  return read_only<Pack<float, padded_taps(kTaps)>>(
-             reinterpret_cast<const std::byte*>(table.weights_of(result) + first))
-      .lanes;
-}
 
 TILEFOLD_HOST_DEVICE constexpr int32_t least(int32_t a, int32_t b) { return a < b ? a : b; }
 TILEFOLD_HOST_DEVICE constexpr int32_t most(int32_t a, int32_t b) { return a > b ? a : b; }

@@ -52,13 +52,15 @@ struct ColumnWinners {
 
   StripGrid grid;
   LaneOperands<Element, kPacked> operands;
-  Tables<float, int32_t> tables;
+  SlabTables tables;
   std::array<int32_t, kMaxSpatialAxes> sources;
+  LaunchTables memory;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     const Point<int32_t> top = grid.locate(task);
-    const Taps<int32_t> layers = read_run(tables.depth, top.z);
-    const Taps<int32_t> across = read_run(tables.width, top.x);
+    const TableReader reader = memory.reader();
+    const Taps<int32_t> layers = reader.run(tables.depth, top.z);
+    const Taps<int32_t> across = reader.run(tables.width, top.x);
     const PaddedRun columns(across.first, across.count, sources[2]);
     const int32_t windows = layers.count * across.count;
     const auto read_row = [&](int32_t y) {
@@ -78,7 +80,7 @@ struct ColumnWinners {
     const int32_t end = grid.end_of(top);
     TILEFOLD_KEEP_LOOP
     for (int32_t y = top.y; y != end; ++y, offset += operands.result.strides[3]) {
-      const Taps<int32_t> rows = read_run(tables.height, y);
+      const Taps<int32_t> rows = reader.run(tables.height, y);
       kept.move_to(rows.first, sources[1], read_row);
       const int32_t place = top.z * operands.place_steps[0] + y * operands.place_steps[1] + top.x;
       std::array<float, kPackLanes<Element>> sum{};
@@ -97,12 +99,13 @@ struct TileWinners {
   TileGrid grid;
   LaneOperands<Element, kPacked> operands;
   Gathering gathering;
+  LaunchTables memory;
 
   template <class InStep>
   TILEFOLD_HOST_DEVICE void operator()(int32_t block, std::byte* shared,
                                        const InStep& in_step) const {
     auto& origins = *reinterpret_cast<Origins*>(shared);
-    in_step([&](int thread) { grid.find_origins(block, thread, origins); });
+    in_step([&](int thread) { grid.find_origins(memory.reader(), block, thread, origins); });
     in_step([&](int thread) { stage(origins, shared, thread); });
     in_step([&](int thread) { gather(origins, shared, thread); });
   }
@@ -125,6 +128,7 @@ struct TileWinners {
 
   TILEFOLD_HOST_DEVICE void gather(const Origins& origins, const std::byte* shared,
                                    int thread) const {
+    const TableReader reader = memory.reader();
     const Point<int32_t> corner = Origins::point(origins.result);
     const int32_t result_base = operands.result.offset(corner);
     const auto& steps = gathering.steps;
@@ -137,9 +141,9 @@ struct TileWinners {
       const int32_t y = gathering.y(quotients, corner.y);
       const int32_t x = gathering.x(quotients, corner.x);
       const Taps<int32_t> layers =
-          gathering.deep ? read_run(grid.axes[2].table, z) : Taps<int32_t>{z, 1};
-      const Taps<int32_t> rows = read_run(grid.axes[3].table, y);
-      const Taps<int32_t> columns = read_run(grid.axes[4].table, x);
+          gathering.deep ? reader.run(grid.axes[2].table, z) : Taps<int32_t>{z, 1};
+      const Taps<int32_t> rows = reader.run(grid.axes[3].table, y);
+      const Taps<int32_t> columns = reader.run(grid.axes[4].table, x);
       const int32_t place = z * operands.place_steps[0] + y * operands.place_steps[1] + x;
       const int32_t first = gathering.plane(quotients, stage_base) + layers.first * steps[0] +
                             rows.first * steps[1] + columns.first * steps[2];
