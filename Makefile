@@ -111,6 +111,9 @@ gpu-check:
 	$(GPU_PYTHON) -m tilefold bench benchmarks/model_shapes.csv --platform cuda --min-megabytes 100 \
 	  --operator avg_pool,adaptive_avg_pool,max_pool,adaptive_max_pool,interpolate \
 	  --dtype float32,bfloat16 --budget 0.05 --csv out/gpu.csv $(BENCH)
+	$(GPU_PYTHON) -m tilefold bench benchmarks/decisions.csv --platform cuda \
+	  --dtype float32,bfloat16 --budget 0.05 --csv out/gpu-decisions.csv
+	$(GPU_PYTHON) benchmarks/decoder_layers.py --device cuda --seconds 0.05
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-asan $(BUILD)-tsan dist out python/tilefold/*.so

@@ -26,15 +26,19 @@ PASSES = ("forward", "with gradients")
 def step(function: Callable[..., Tensor], operands: list[Tensor], grad: Tensor | None) -> Any:
     with torch.set_grad_enabled(grad is not None):
         y = function(*operands)
-    return [y] if grad is None else [y, *torch.autograd.grad(y, operands, grad)]
+    results = [y] if grad is None else [y, *torch.autograd.grad(y, operands, grad)]
+    torch.get_device_module(y.device).synchronize()
+    return results
 
 
-def gain(call: Call, with_gradients: bool, seconds: float) -> float:
+def gain(call: Call, with_gradients: bool, seconds: float, device: str) -> float:
     workload = Workload.draw(call)
     keywords = call.keywords()
     bias = torch.ones(keywords.pop("weight_shape")[0])
-    operands = [part.requires_grad_() for part in (*map(to_tensor, workload.operands), bias)]
-    grad = to_tensor(workload.output).normal_() if with_gradients else None
+    operands = [
+        part.to(device).requires_grad_() for part in (*map(to_tensor, workload.operands), bias)
+    ]
+    grad = to_tensor(workload.output).to(device).normal_() if with_gradients else None
     sides = {
         name: Side(partial(step, partial(function, **keywords), operands, grad))
         for name, function in (("ours", tilefold.interpolate_conv), ("own", resize_then_convolve))
@@ -51,7 +55,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, default=Path(__file__).with_suffix(".csv"))
     parser.add_argument("--seconds", type=float, default=0.5, help="the time given to each figure")
+    parser.add_argument("--device", default="cpu", help="PyTorch's name for it, such as cuda")
     options = parser.parse_args()
+    # TF32, which cuDNN takes by default, keeps 10 bits and would fail the check.
+    torch.backends.cudnn.allow_tf32 = False
     columns: dict[str, list[float]] = {}
     rows = []
     for case in read_cases(options.cases):
@@ -59,7 +66,12 @@ def main() -> None:
         for name in PASSES:
             for layout in VARIANTS["layout"]:
                 title = f"{name}, {layout.removeprefix('channels_')}"
-                ratio = gain(replace(case.call, layout=layout), name != PASSES[0], options.seconds)
+                ratio = gain(
+                    replace(case.call, layout=layout),
+                    name != PASSES[0],
+                    options.seconds,
+                    options.device,
+                )
                 columns.setdefault(title, []).append(ratio)
                 row[title] = f"{ratio:.2f}x"
         rows.append(row)

@@ -70,8 +70,8 @@ struct Columns {
   LaneOperands<Element, kPacked> operands;
   SlabTables tables;
   std::array<int32_t, kMaxSpatialAxes> sources;
-  bool deep;  // A sum with several taps across the depth.
-  float even_weight;
+  bool deep;          // A sum with several taps across the depth.
+  float even_weight;  // For `Averaging`.
   LaunchTables memory;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
@@ -86,10 +86,11 @@ struct Columns {
     auto weights = weights_for<Reducer, kTaps>(reader, tables.width, top.x);
     if constexpr (Reducer::kEven) {
       TILEFOLD_UNROLL
-      for (int tap = 0; tap < kTaps; ++tap)
+      for (int tap = 0; tap < kTaps; ++tap) {
         weights[tap] = tap == 0 || tap < across.count ? even_weight : 0;
+      }
     }
-    // A column with no sources has none of its rows count.
+    // `Averaging` takes a row's first tap unasked, so a column with no sources must add no rows.
     const int32_t most_rows = layers.count > 0 && across.count > 0 ? kTaps : 0;
 
     const auto reduce_row = [&](int32_t offset, int32_t row) {
