@@ -66,25 +66,37 @@ def _count(code: str) -> Counts:
     return Counts(list(depths.values()).count(0), walk.count(1), walk.count(2))
 
 
+def _instructions(line: str, dtype: str, code: str) -> tuple[float, float]:
+    """For a result, and for a byte."""
+    words, backward, _ = line.partition(" --backward")
+    call = replace(Call.parse(words), dtype=dtype, direction="backward" if backward else "forward")
+    plan = call.plan(_H100, "columns")
+    facts, counts = plan.to_dict(), _count(code)
+    rows, height = facts["strip_rows"], plan.output_shape[2]
+    source_rows = (rows - 1) * plan.input_shape[2] / height + facts["taps"][1]
+    strip = counts.once + rows * counts.per_result_row + source_rows * counts.per_source_row
+    per_result = strip * math.ceil(height / rows) / height / facts["lanes"]
+    element_bytes = 4 if dtype == "float32" else 2
+    source_bytes = element_bytes + (8 if call.backward else 0)  # A gradient comes with its index.
+    shrinking = math.prod(plan.input_shape) / math.prod(plan.output_shape)
+    return per_result, per_result / (element_bytes + source_bytes * shrinking)
+
+
 def main() -> int:
     code, resources = _listing("-sass"), _listing("-res-usage")
-    print("| Call | For a result | For a byte | Registers | Stack |\n|---|--:|--:|--:|--:|")
+    print("| Call | For a result | For a byte | Registers | Stack | bfloat16, for a byte |")
+    print("|---|--:|--:|--:|--:|--:|")
     failed = False
     for line, body in _CALLS.items():
-        words, backward, _ = line.partition(" --backward")
-        call = replace(Call.parse(words), direction="backward" if backward else "forward")
-        plan = call.plan(_H100, "columns")
-        facts, counts = plan.to_dict(), _count(_of_body(code, body))
-        rows, height = facts["strip_rows"], plan.output_shape[2]
-        source_rows = (rows - 1) * plan.input_shape[2] / height + facts["taps"][1]
-        strip = counts.once + rows * counts.per_result_row + source_rows * counts.per_source_row
-        per_result = strip * math.ceil(height / rows) / height / facts["lanes"]
-        source_bytes = 12 if call.backward else 4  # A gradient comes with its index.
-        shrinking = math.prod(plan.input_shape) / math.prod(plan.output_shape)
-        per_byte = per_result / (4 + source_bytes * shrinking)
+        per_result, per_byte = _instructions(line, "float32", _of_body(code, body))
+        _, narrow = _instructions(
+            line, "bfloat16", _of_body(code, body.replace("float", "BFloat16"))
+        )
         usage = dict(re.findall(r"(REG|STACK):(\d+)", _of_body(resources, body)))
         registers, stack = int(usage["REG"]), int(usage["STACK"])
-        print(f"| `{line}` | {per_result:.0f} | {per_byte:.1f} | {registers} | {stack} |")
+        print(
+            f"| `{line}` | {per_result:.0f} | {per_byte:.1f} | {registers} | {stack} | {narrow:.1f} |"
+        )
         failed |= per_byte >= _MOST_PER_BYTE or registers > _MOST_REGISTERS or stack > 0
     return int(failed)
 
