@@ -204,6 +204,8 @@ struct Gradient {
           const Real weight = row_weight * move(2, x);
           if (weight != 0) add_target(taps, sample, place, first, weight, all_weights, row);
         }
+        // A loop keeps these rarely used sums out of the registers, which float64 fills on sm_100.
+        TILEFOLD_KEEP_LOOP
         for (int index = 0; index < kClassBlock; ++index) sums[index] += row[index];
       }
     }
