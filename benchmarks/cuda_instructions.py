@@ -94,9 +94,8 @@ def main() -> int:
         )
         usage = dict(re.findall(r"(REG|STACK):(\d+)", _of_body(resources, body)))
         registers, stack = int(usage["REG"]), int(usage["STACK"])
-        print(
-            f"| `{line}` | {per_result:.0f} | {per_byte:.1f} | {registers} | {stack} | {narrow:.1f} |"
-        )
+        figures = f"{per_result:.0f} | {per_byte:.1f} | {registers} | {stack} | {narrow:.1f}"
+        print(f"| `{line}` | {figures} |")
         failed |= per_byte >= _MOST_PER_BYTE or registers > _MOST_REGISTERS or stack > 0
     return int(failed)
 
