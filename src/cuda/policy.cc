@@ -18,8 +18,8 @@ namespace {
 namespace lanes = simt::lanes;
 using simt::kBlockThreads;
 using simt::kPackBytes;
+using simt::kWarpThreads;
 
-constexpr int64_t kWarpThreads = 32;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;  // The least that a device reads from its memory.
 // Below this, a team spends more on meeting than on adding.

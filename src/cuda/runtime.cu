@@ -104,11 +104,10 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
     return launch_program(*job.program, buffers, 0, *job.carried, scratch, launcher);
   }
 
-  int64_t slab = 0;
-  const auto fill = [&](std::byte* tables) {
+  const auto fill = [&](std::byte* tables, int64_t slab = 0) {
     launch_fills(schedule, slab, tables, job.wide, launcher);
   };
-  const auto run = [&](const std::byte* tables) {
+  const auto run = [&](const std::byte* tables, int64_t slab = 0) {
     if (job.program != nullptr) {
       launch_program(*job.program, buffers, slab, simt::lanes::LaunchTables(tables), scratch,
                      launcher);
@@ -122,9 +121,9 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
                     std::cref(run))) {
     return;
   }
-  for (; slab < schedule.slabs(); ++slab) {
-    fill(workspace);
-    run(workspace);
+  for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
+    fill(workspace, slab);
+    run(workspace, slab);
   }
 }
 

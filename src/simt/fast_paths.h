@@ -63,16 +63,14 @@ class FastPaths {
 
   TILEFOLD_HOST_DEVICE Sums sums_of(int64_t task) const {
     Point<Index> point = grid.locate(task);
-    if (path_ == Path::row_per_thread) return {half(point, 0), half(point, 1)};
+    if (path_ == Path::row_per_thread) return halves(point);
     const bool is_empty = bounds_[point.x] == bounds_[point.x + 1];
     point.x = bounds_[point.x];
     return {is_empty ? 0 : columns_outer(point)};
   }
 
   TILEFOLD_HOST_DEVICE void write_from(const Sums& sums, const Point<Index>& point) const {
-    store(point, path_ == Path::segments ? sums[0] : left_and_right(point.x, [&](Index side) {
-            return side == 0 ? sums[0] : sums[1];
-          }));
+    store(point, path_ == Path::segments ? sums[0] : from_halves(sums, point.x));
   }
 
   // Which of its row's tasks a result belongs to.
@@ -121,12 +119,9 @@ class FastPaths {
   }
 
   TILEFOLD_HOST_DEVICE void write_row(Point<Index> point) const {
-    const Real left = half(point, 0);
-    const Real right = half(point, 1);
+    const Sums sums = halves(point);
     TILEFOLD_KEEP_LOOP
-    for (point.x = begin_; point.x < end_; ++point.x) {
-      store(point, left_and_right(point.x, [&](Index side) { return side == 0 ? left : right; }));
-    }
+    for (point.x = begin_; point.x < end_; ++point.x) store(point, from_halves(sums, point.x));
   }
 
   // Results are shifted into the pack: one copy of the paths' code, and the pack stays in
@@ -234,6 +229,14 @@ class FastPaths {
   TILEFOLD_HOST_DEVICE Real half(const Point<Index>& point, Index side) const {
     return operands_.tables.width.weights[0] *
            down_column(point.y, operands_.source.plane(point) + side * column_stride());
+  }
+
+  TILEFOLD_HOST_DEVICE Sums halves(const Point<Index>& point) const {
+    return {half(point, 0), half(point, 1)};
+  }
+
+  TILEFOLD_HOST_DEVICE Real from_halves(const Sums& sums, Index x) const {
+    return left_and_right(x, [&](Index side) { return side == 0 ? sums[0] : sums[1]; });
   }
 
   // Only the middle of an odd width is in both windows.

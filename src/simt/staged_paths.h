@@ -19,7 +19,8 @@ inline int64_t channels_in_a_row(const Work& work) {
 
 // With a warp's worth of channels in a row, adjacent tasks store side by side as they are.
 inline bool needs_staging(Path path, const Work& work) {
-  return (path == Path::segments || path == Path::row_per_thread) && channels_in_a_row(work) < 32;
+  return (path == Path::segments || path == Path::row_per_thread) &&
+         channels_in_a_row(work) < kWarpThreads;
 }
 
 template <class Element, class Index>

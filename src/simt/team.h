@@ -13,6 +13,7 @@
 namespace tilefold::simt {
 
 inline constexpr int kBlockThreads = 256;
+inline constexpr int kWarpThreads = 32;
 
 struct Team {
   int members = 1;  // A power of two, up to `kBlockThreads`.
