@@ -1,7 +1,8 @@
 #include "cpu/system.h"
 
-#ifdef __APPLE__
 #include <pthread.h>
+
+#ifdef __APPLE__
 #include <sys/sysctl.h>
 #else
 #include <link.h>
@@ -10,9 +11,11 @@
 #endif
 
 #include <array>
+#include <charconv>
 #include <fstream>
 #include <span>
 #include <sstream>
+#include <vector>
 
 #include "ops/integers.h"
 
@@ -33,24 +36,79 @@ std::optional<int64_t> quota_of_group(const std::string& directory, bool version
   return ceil_divide(quota, period);
 }
 
+bool lists_cpu(const std::string& controllers) {
+  return ("," + controllers + ",").find(",cpu,") != std::string::npos;
+}
+
+// A path of mountinfo, which writes a space as \040. The result never ends in a slash.
+std::string read_path(std::istream& fields) {
+  constexpr size_t kDigits = 3;
+  std::string path;
+  fields >> path;
+  for (size_t at = 0; at + kDigits < path.size(); ++at) {
+    if (path[at] != '\\') continue;
+    int code = 0;
+    std::from_chars(&path[at + 1], &path[at + 1 + kDigits], code, 8);
+    path.replace(at, 1 + kDigits, 1, static_cast<char>(code));
+  }
+  return path == "/" ? "" : path;
+}
+
+// The control group `top` and the groups below it appear in `directory`.
+struct GroupMount {
+  bool version_2;
+  std::string top;
+  std::string directory;
+};
+
+// The mounts that can hold a CPU quota, or the usual ones if the system lists none.
+std::vector<GroupMount> group_mounts(const std::string& root) {
+  std::vector<GroupMount> mounts;
+  std::ifstream table(root + "/proc/self/mountinfo");
+  // "37 36 0:33 /docker/ours /sys/fs/cgroup/cpu rw,relatime shared:9 - cgroup cgroup rw,cpu"
+  for (std::string line; std::getline(table, line);) {
+    const bool version_2 = line.find(" - cgroup2 ") != std::string::npos;
+    const bool version_1 = line.find(" - cgroup ") != std::string::npos;
+    if (!version_2 && !(version_1 && lists_cpu(line.substr(line.rfind(' ') + 1)))) continue;
+    std::istringstream fields(line);
+    std::string skipped;
+    fields >> skipped >> skipped >> skipped;
+    mounts.push_back({version_2, read_path(fields), read_path(fields)});
+  }
+  if (!mounts.empty()) return mounts;
+  return {{true, "", "/sys/fs/cgroup"}, {false, "", "/sys/fs/cgroup/cpu"}};
+}
+
+// A host can have thousands of mounts, so they are read once. The list is never destroyed, since a
+// daemon thread may still be in a call at exit.
+const std::vector<GroupMount>& own_group_mounts() {
+  static const auto* const mounts = new std::vector(group_mounts(""));
+  return *mounts;
+}
+
 }  // namespace
 
 std::optional<int64_t> quota_cores(const std::string& root) {
+  const std::vector<GroupMount> mounts = root.empty() ? own_group_mounts() : group_mounts(root);
   std::optional<int64_t> tightest;
   std::ifstream groups(root + "/proc/self/cgroup");
   std::string number;
   std::string controllers;
-  std::string path;
+  std::string group;
   while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') &&
-         std::getline(groups, path)) {
+         std::getline(groups, group)) {
     const bool version_2 = controllers.empty();
-    if (!version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    // A parent's quota binds too, and a container may see its own group as the topmost.
-    for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
-      path.resize(end);
-      const auto cores = quota_of_group(mount + path, version_2);
-      if (cores && (!tightest || *cores < *tightest)) tightest = cores;
+    if (!version_2 && !lists_cpu(controllers)) continue;
+    for (const GroupMount& mount : mounts) {
+      if (mount.version_2 != version_2 || !(group + "/").starts_with(mount.top + "/")) continue;
+      const std::string directory = root + mount.directory;
+      std::string path = group.substr(mount.top.size());
+      // A parent's quota binds too, and a container may see its own group as the topmost.
+      for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
+        path.resize(end);
+        const auto cores = quota_of_group(directory + path, version_2);
+        if (cores && (!tightest || *cores < *tightest)) tightest = cores;
+      }
     }
   }
   return tightest;
@@ -86,24 +144,44 @@ std::optional<int64_t> c_library_cache_bytes([[maybe_unused]] int level) {
 #ifdef __APPLE__
 
 bool is_main_thread() noexcept { return pthread_main_np() != 0; }
-bool is_forked_process() noexcept { return false; }
+bool is_forked_process(const std::string& /*root*/) noexcept { return false; }
 int load_position(const void* /*code*/) noexcept { return 0; }
 
 #else
 
 bool is_main_thread() noexcept { return syscall(SYS_gettid) == getpid(); }
 
-bool is_forked_process() noexcept {
+namespace {
+
+// While `pthread_once` runs its function, glibc keeps 1 + 4 * (the forks since `exec`) in the
+// control word, so that a child can take over from a thread that it has lost.
+bool c_library_may_have_forked() noexcept {
+#ifdef __GLIBC__
+  thread_local pthread_once_t control;
+  thread_local pthread_once_t while_running;
+  control = PTHREAD_ONCE_INIT;
+  pthread_once(&control, [] { while_running = control; });
+  return while_running != 1;
+#else
+  return true;
+#endif
+}
+
+}  // namespace
+
+bool is_forked_process(const std::string& root) noexcept {
   constexpr unsigned kForkedWithoutExec = 0x40;  // The kernel's PF_FORKNOEXEC.
   constexpr int kFieldsBeforeFlags = 6;
   std::string status;
-  std::getline(std::ifstream("/proc/self/stat"), status, '\0');
+  std::getline(std::ifstream(root + "/proc/self/stat"), status, '\0');
   // The fields follow the program's name, which is in parentheses and may hold anything.
   std::istringstream fields(status.substr(status.rfind(')') + 1));
   std::string skipped;
   for (int field = 0; field < kFieldsBeforeFlags; ++field) fields >> skipped;
   unsigned flags = 0;
-  return !(fields >> flags) || (flags & kForkedWithoutExec) != 0;
+  fields >> flags;
+  // gVisor writes 0 for every process.
+  return flags == 0 ? c_library_may_have_forked() : (flags & kForkedWithoutExec) != 0;
 }
 
 int load_position(const void* code) noexcept {

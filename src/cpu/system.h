@@ -20,8 +20,8 @@ bool is_main_thread() noexcept;
 
 // The next two find a fork that libgomp has missed. Off Linux they say that there was none.
 
-// Whether this process came from a `fork` with no `exec` after it; true if that cannot be read.
-bool is_forked_process() noexcept;
+// Whether this process came from a `fork` with no `exec` after it; true if nothing tells.
+bool is_forked_process(const std::string& root = "") noexcept;
 
 // How many of the process's programs and libraries were loaded before the one that holds `code`.
 int load_position(const void* code) noexcept;

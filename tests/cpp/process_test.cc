@@ -1,6 +1,7 @@
 // What the library reads of its process and machine, its cache's limit, and interrupted runs.
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -52,6 +53,59 @@ TEST_F(System, AVersion1ContainerHasItsQuotaAtTheTop) {
   write("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000");
   EXPECT_EQ(cpu::quota_cores(root), 3);
 }
+
+TEST_F(System, AQuotaIsFoundWhereverItsGroupIsMounted) {
+  write("/proc/self/cgroup", "0::/pods/ours/job");
+  write("/proc/self/mountinfo",
+        "20 1 8:1 / / rw - ext4 /dev/root rw\n"
+        "30 20 0:9 /pods/our /other rw - cgroup2 none rw\n"
+        "31 20 0:9 /pods/ours /run/my\\040groups rw shared:4 master:1 - cgroup2 none rw");
+  write("/other/cpu.max", "100000 100000");
+  write("/run/my groups/pods/cpu.max", "100000 100000");
+  EXPECT_EQ(cpu::quota_cores(root), std::nullopt);
+  write("/run/my groups/cpu.max", "600000 100000");
+  EXPECT_EQ(cpu::quota_cores(root), 6);
+  write("/run/my groups/job/cpu.max", "400000 100000");
+  EXPECT_EQ(cpu::quota_cores(root), 4);
+}
+
+TEST_F(System, Version1IsFoundByItsControllerBesideVersion2) {
+  write("/proc/self/cgroup", "5:cpuset:/ours\n4:cpuacct,cpu:/ours\n0::/ours");
+  write("/proc/self/mountinfo",
+        "30 20 0:7 / /cgroup/cpuset rw - cgroup cgroup rw,cpuset\n"
+        "31 20 0:8 / /cgroup/cpuacct,cpu rw - cgroup cgroup rw,cpuacct,cpu\n"
+        "32 20 0:9 / /cgroup/unified rw - cgroup2 cgroup2 rw");
+  write("/cgroup/cpuset/ours/cpu.cfs_quota_us", "100000");
+  write("/cgroup/cpuset/ours/cpu.cfs_period_us", "100000");
+  write("/cgroup/cpuacct,cpu/ours/cpu.cfs_quota_us", "300000");
+  write("/cgroup/cpuacct,cpu/ours/cpu.cfs_period_us", "100000");
+  EXPECT_EQ(cpu::quota_cores(root), 3);
+  write("/cgroup/unified/ours/cpu.max", "200000 100000");
+  EXPECT_EQ(cpu::quota_cores(root), 2);
+}
+
+#ifdef __linux__
+TEST_F(System, TheProcessFlagsTellOfAFork) {
+  write("/proc/self/stat", "7 (a) b) R 1 7 7 0 -1 4194304 98");
+  EXPECT_FALSE(cpu::is_forked_process(root));
+  write("/proc/self/stat", "7 (a) b) R 1 7 7 0 -1 4194368 98");
+  EXPECT_TRUE(cpu::is_forked_process(root));
+}
+
+TEST_F(System, AForkIsFoundWithoutProcessFlags) {
+  for (const char* status : {"7 (gvisor) R 1 7 7 0 0 0 0 0 0 0", ""}) {
+    write("/proc/self/stat", status);
+#ifdef __GLIBC__
+    EXPECT_FALSE(cpu::is_forked_process(root));
+#endif
+    const pid_t child = fork();
+    if (child == 0) _exit(cpu::is_forked_process(root) ? 0 : 1);
+    int outcome = -1;
+    waitpid(child, &outcome, 0);
+    EXPECT_EQ(outcome, 0) << status;
+  }
+}
+#endif
 
 TEST_F(System, CacheSizesAreThoseOfData) {
   const std::array<std::array<std::string, 3>, 4> caches{{{"1", "Instruction", "128K"},
