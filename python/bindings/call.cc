@@ -56,6 +56,16 @@ std::optional<ReadArray> read_any_array(const Argument& argument, Access access)
   return ReadArray{std::move(*imported), argument.value};
 }
 
+// By default JAX has no 64-bit types, so our indices come back from it as int32.
+void widen_foreign_indices(std::string_view subject, ReadArray& indices) {
+  if (!indices.foreign.is_valid() || indices.view.dtype != DType::int32) return;
+  const nb::handle narrow = indices.object;  // Of NumPy, CuPy or PyTorch.
+  const nb::object wide =
+      nb::hasattr(narrow, "astype") ? narrow.attr("astype")("int64") : narrow.attr("long")();
+  if (auto array = read_array({subject, "indices", wide}, Access::read))
+    indices = {std::move(*array), indices.foreign};
+}
+
 bool returns_indices(const Operator& op, Direction direction) {
   if (direction == Direction::backward) return false;
   if (const auto* pool = std::get_if<MaxPool>(&op)) return pool->return_indices;
@@ -119,6 +129,7 @@ class CallArrays {
     read(direction == Direction::forward ? "x" : "grad", arguments.source, reading, source_);
     readable_ &= source_.has_value();
     read("indices", arguments.indices, reading, saved_indices_);
+    if (saved_indices_) widen_foreign_indices(subject_, *saved_indices_);
     if (!arguments.weight.is_none() && nb::isinstance<PackedWeight>(arguments.weight)) {
       packed_weight_ = nb::inst_ptr<PackedWeight>(arguments.weight);
     } else {

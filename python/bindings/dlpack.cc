@@ -52,6 +52,22 @@ nb::object import_as(const Argument& argument) {
   return to_numpy(array);
 }
 
+// Only a versioned DLPack export can say that it is read-only, and JAX's has no version. The buffer
+// protocol says so for arrays on the CPU, if it knows their type.
+bool is_immutable(nb::handle array) {
+  const nb::handle jax = imported_module("jax");
+  if (jax.is_valid() && nb::isinstance(array, jax.attr("Array"))) return true;
+  if (PyObject_CheckBuffer(array.ptr()) == 0) return false;
+  Py_buffer buffer{};
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_FULL_RO) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const bool read_only = buffer.readonly != 0;
+  PyBuffer_Release(&buffer);
+  return read_only;
+}
+
 }  // namespace
 
 bool is_foreign_array(nb::handle value) {
@@ -61,7 +77,12 @@ bool is_foreign_array(nb::handle value) {
 }
 
 nb::object import_foreign_array(const Argument& argument, Access access) {
-  return access == Access::write ? import_as<>(argument) : import_as<nb::ro>(argument);
+  if (access != Access::write) return import_as<nb::ro>(argument);
+  if (is_immutable(argument.value)) {
+    fail(argument.subject, "{} is immutable or read-only; leave it out to get a new array",
+         argument.name);
+  }
+  return import_as<>(argument);
 }
 
 nb::object export_like(nb::handle source, nb::object result) {
