@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import tilefold
+import tilefold.torch
 from command_line import output_of
 from tilefold import Platform
 
@@ -78,6 +80,16 @@ def test_pickled_plans(name):
     generator, dtype = np.random.default_rng(0), arguments.get("dtype", "float32")
     operands = [generator.integers(0, 100, shape).astype(dtype) for shape in shapes]
     np.testing.assert_array_equal(stored(*operands), fresh(*operands), strict=True)
+
+
+def test_a_pickled_fused_module():
+    """It enlarges 4 times, and convolves with 2x32x3x3 ones and a bias of 0.5."""
+    fast = unpickled("fused-0.1.0.pickle")
+    tilefold.torch.report(reset=True)
+    assert torch.equal(fast(torch.ones(1, 32, 12, 12)), torch.full((1, 2, 46, 46), 288.5))
+    assert not fast.training
+    report = tilefold.torch.report()
+    assert [one.place for one in (*report.rewritten, *report.refused)] == ["1"]
 
 
 def test_a_case_file_that_bench_wrote():

@@ -13,7 +13,7 @@ from torch.nn import functional
 import tilefold.torch
 from programs import run_python
 from tilefold import _core
-from tilefold.torch import _overrides, _routes, _rules
+from tilefold.torch import _overrides, _rules
 from tilefold.torch._operators import RESAMPLING
 from torch_support import Net, assert_same, channels_last, sample, taken, training_step
 from torch_support import fresh_report as fresh_report
@@ -365,25 +365,21 @@ def test_autocast_chooses_the_same_types():
     assert "avg_pool2d_backward" in taken()
 
 
-def test_small_calls_wait_for_their_shape_to_come_back():
-    def is_taken(length, size=50):
-        tilefold.torch.report(reset=True)
-        functional.interpolate(torch.ones(1, 400, length), size, mode="linear")
-        report = tilefold.torch.report()
-        assert len(report.taken) + len(report.declined) == 1
-        return bool(report.taken)
+@pytest.mark.parametrize("way", ["enable", "fuse"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_result_does_not_depend_on_earlier_calls(way, dtype):
+    """PyTorch's own sum stops growing in these types, so its average of ones is not 1."""
 
-    _routes.forget()
-    tilefold.torch.enable()
-    assert [is_taken(length) for length in range(10, 50)] == [True] * 32 + [False] * 8
-    assert "seldom come back" in str(tilefold.torch.report())
-    assert [is_taken(60) for _ in range(20)] == [False] * 16 + [True] * 4
-    assert not is_taken(60, size=51)
-    torch.use_deterministic_algorithms(True)
-    try:
-        assert is_taken(61)
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert is_taken(9, size=2000)
-    tilefold.torch.enable()
-    assert is_taken(62)
+    def pool(x):
+        return functional.adaptive_avg_pool3d(x, 2)
+
+    if way == "enable":
+        tilefold.torch.enable()
+    else:
+        pool = tilefold.torch.fuse(pool)
+    ones = torch.ones(1, 1, 32, 32, 32, dtype=dtype)
+    assert pool(ones).unique().tolist() == [1]
+    for length in range(3, 43):
+        pool(torch.ones(1, 1, 4, 4, length, dtype=dtype))
+    assert pool(ones).unique().tolist() == [1]
+    assert not tilefold.torch.report().declined

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from tilefold.torch import _new_shapes
 from tilefold.torch._operators import CONVOLUTION, CONVOLUTION_BACKWARD, RESAMPLING, Operator
 from tilefold.torch._routes import run
 
@@ -34,7 +33,6 @@ def served() -> tuple[str, ...]:
 def serve(devices: tuple[str, ...]) -> None:
     """Replaces the kernels of exactly these devices."""
     global _devices, _library
-    _new_shapes.start_anew()
     with _lock:
         if devices == _devices:
             return

@@ -12,7 +12,7 @@ from torch import Tensor
 from tilefold import _core
 from tilefold._arguments import dtype_name
 from tilefold._types import Layout
-from tilefold.torch import _new_shapes, _rules
+from tilefold.torch import _rules
 from tilefold.torch._operators import DeclinedError, Operator, Translation, require
 from tilefold.torch._report import Entry, entry_for
 
@@ -32,14 +32,10 @@ _routes: dict[tuple[Any, ...], _Route] = {}
 
 def forget() -> None:
     _routes.clear()
-    _new_shapes.forget_calls()
 
 
 def run(operator: Operator, arguments: Sequence[Any]) -> Any:
     """The result of an aten call from below autograd, or None if PyTorch must run it."""
-    waiting = _new_shapes.waiting.get(operator)
-    if waiting is not None and waiting.declines(arguments):
-        return None
     parts: list[Any] = [operator, torch.are_deterministic_algorithms_enabled()]
     for argument in arguments:
         if type(argument) is list:
@@ -54,7 +50,6 @@ def run(operator: Operator, arguments: Sequence[Any]) -> Any:
         if len(_routes) >= _MOST_ROUTES:
             forget()
         route = _routes[key] = _choose(operator, arguments)
-        _new_shapes.note_planned(operator, arguments)
 
     entry, call, native, layout = route
     entry.calls += 1
