@@ -78,7 +78,10 @@ def apply(call: DivertedCall) -> Any:
         for axis in range(x.ndim)
     ]
     chunks = tuple(tuple(span.outputs[1] - span.outputs[0] for span in axis) for axis in spans)
-    name = f"{operator.name}-{tokenize(x, operator.arguments, call.channel_axis)}"
+    # Dask merges the tasks of equal names, so a name covers all that shapes them. The blocks depend
+    # on Dask's settings, and an array that the user has named says nothing of its own form.
+    options = operator.arguments, operator.extensions, call.channel_axis
+    name = f"{operator.name}-{tokenize(x, x.chunks, element.str, options, chunks)}"
     tasks = _tasks(name, x, spans, spatial, planner, element)
     if class_axis is not None:
         tasks = {

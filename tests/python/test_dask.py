@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilefold
+from programs import run_python
 
 
 def sample(*shape):
@@ -199,6 +200,38 @@ def test_no_channels():
     for shape in ((0, 4, 4), (1, 0, 4, 4)):
         lazy = tilefold.interpolate(dask.array.from_array(sample(*shape), 2), (8, 8))
         assert lazy.shape == lazy.compute().shape == (*shape[:-2], 8, 8)
+
+
+DIFFERENT_RESULTS = """
+import dask, dask.array, numpy as np, tilefold
+
+ones, lazy = dask.array.ones((64, 64), dtype="f4"), []
+for limit in ("128MiB", "256KiB", "1MiB"):
+    with dask.config.set({"array.chunk-size": limit}):
+        lazy.append(tilefold.interpolate(ones, (1024, 1024), mode="linear"))
+        lazy.append(tilefold.adaptive_max_pool(ones, (1024, 1024), return_indices=True)[0])
+assert len({one.chunks for one in lazy}) > 2
+print(*map(int, dask.compute(*(one.sum() for one in lazy))))
+
+# These have one shape, type and chunking.
+x = np.arange(64.0).reshape(8, 8)
+def pools(x):
+    maxima, indices = tilefold.max_pool(x, (2, 2), return_indices=True)
+    means = [tilefold.avg_pool(x, (2, 2), divisor_override=count) for count in (1, 2)]
+    return [maxima, indices, *means, means[0] - means[1], tilefold.avg_pool(-x, (2, 2))]
+print(np.array_equal(dask.compute(*pools(dask.array.from_array(x, 4))), pools(x)))
+"""
+
+
+@pytest.mark.parametrize("query_planning", ["False", "True"])
+def test_results_share_a_name_only_if_they_are_the_same(query_planning, monkeypatch):
+    monkeypatch.setenv("DASK_ARRAY__QUERY_PLANNING", query_planning)
+    assert run_python(DIFFERENT_RESULTS).split() == ["1048576"] * 6 + ["True"]
+
+
+def test_the_same_call_has_the_same_name():
+    first, second = (tilefold.avg_pool(dask.array.ones((8, 8)), (2, 2)) for _ in range(2))
+    assert first.name == second.name
 
 
 def test_with_query_planning(monkeypatch):
