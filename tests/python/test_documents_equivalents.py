@@ -1,4 +1,4 @@
-"""Each row of the recipes' table of other libraries' calls is as close as it says."""
+"""The recipes are right, and each row of their table of calls is as close as it says."""
 
 import importlib
 import re
@@ -11,7 +11,8 @@ from PIL import Image
 import tilefold
 from command_line import ROOT
 
-TABLE = (ROOT / "docs/recipes.md").read_text().partition("## Their call, our call")[2]
+RECIPES = (ROOT / "docs/recipes.md").read_text()
+TABLE = RECIPES.partition("## Their call, our call")[2]
 ROWS = re.findall(r"^\| (\w+) \| `(.+)` \| `(.+)` \| (\S+) \|$", TABLE, re.MULTILINE)
 
 
@@ -33,3 +34,19 @@ def test_row(library, theirs, ours, within, h, w):
     names |= {"h": h, "w": w}
     expected, result = np.asarray(eval(theirs, names)), np.asarray(eval(ours, names))
     np.testing.assert_allclose(result, expected, rtol=0, atol=float(within), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "f2", "f4", "f8"])
+def test_the_no_data_recipe_on_every_type(dtype):
+    names = {"np": np, "tilefold": tilefold}
+    exec(re.search(r"^def mean_of_valid.*?\n\n", RECIPES, re.DOTALL | re.MULTILINE)[0], names)
+    random = np.random.default_rng(0)
+    is_float = dtype[0] == "f"
+    no_data = -9984 if is_float else np.iinfo(dtype).max
+    raster = random.integers(1000 if is_float else no_data, size=(20, 30)).astype(dtype)
+    raster[random.random(raster.shape) < 0.6] = no_data
+    windows = np.ma.masked_equal(raster, no_data).astype(float).reshape(10, 2, 15, 2)
+    expected = windows.mean(axis=(1, 3)).filled(no_data)
+    result = names["mean_of_valid"](raster, no_data)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, expected if is_float else np.rint(expected), 1e-3 * is_float)
