@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from tilefold import _core, _pillow
+from tilefold import _core, _pillow, _pillow_memory
 from tilefold._arguments import dtype_name
 from tilefold._dispatch import refuse
 from tilefold._tracing import is_watched
@@ -36,7 +36,7 @@ def resize_image(
     """Resizes a PIL image, or a uint8 array or tensor, to exactly the pixels that `like` gives.
 
     An array is (height, width) or (height, width, 1 to 4 channels); `channel_axis=0` takes
-    (channels, height, width). The result is of the same kind.
+    (channels, height, width), and 1 a batch of those. The result is of the same kind.
 
     Give `size` as (height, width), or `shorter_side`. `mode` is "nearest", "box", "bilinear",
     "hamming", "bicubic" or "lanczos". `box` is the (left, top, right, bottom) to resize. `alpha`
@@ -65,17 +65,13 @@ def resize_image(
         resize = _core.operator("resize_image", **resize.arguments | {"mode": "nearest"})
     elif source.mode in ("RGB", "YCbCr", "HSV", "LAB"):
         resize = resize.extended(unused_channel=True)
-    plan = _core.Plan(resize, _pillow.stored_shape(source), "uint8")
-    pixels, (_, height, width) = _pillow.shared_pixels(source), plan.output_shape
+    plan = _core.Plan(resize, _pillow_memory.stored_shape(source), "uint8")
+    pixels = _pillow_memory.shared_pixels(source)
     if pixels is None and like != "torch" and resize.arguments["mode"] == "nearest":
         # Pillow picks its few pixels sooner than the rest could be copied.
-        result = source.resize((width, height), 0, resize.arguments["box"])
-        return result
-    result, written = _pillow.new_image(source, height, width)
-    if pixels is None:
-        _pillow.run_in_bands(plan, source, written)
+        result = source.resize(plan.output_shape[:0:-1], 0, resize.arguments["box"])
     else:
-        plan.run(pixels, written)
+        result = _pillow.resize(plan, source, pixels)
     return result
 
 
@@ -103,12 +99,11 @@ def preprocess(
     Each is resized as by `resize_image`. Then `crop` takes its centre; or `pad` keeps its
     proportions inside `size`, and centres it on that grey level. `flip` mirrors it left to right,
     and last a pixel becomes `(pixel / 255 - mean) / std`. `box` and `flip` may have a value for
-    each image. PIL images become RGB.
+    each image. PIL images become RGB, and their 16-bit samples are scaled to 8 bits.
 
     The batch is a tensor for tensors, and else a NumPy array. `layout` is its order in memory.
     """
-    is_list = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
-    sources = [_channels_first(one, channel_axis) for one in (images if is_list else [images])]
+    sources = _sources(images, channel_axis)
     if not sources:
         raise ValueError("preprocess: needs at least one image")
     has_boxes = _is_list(box) and any(one is None or _is_list(one) for one in box)  # type: ignore[union-attr]
@@ -123,25 +118,40 @@ def preprocess(
     shape = _batch_shape(plans)
     if out is None:
         out = empty_result(sources, shape, dtype, 1 if layout == "channels_last" else None)
-    elif tuple(getattr(out, "shape", ())) != shape:
+    elif tuple(getattr(out, "shape", shape if hasattr(out, "__dlpack__") else ())) != shape:
         raise ValueError(f"preprocess: out must be an array of shape {shape}, got {_shape_of(out)}")
-    _run(plans, sources, out if _is_tensor(out) else _as_numpy("out", out))
+    if isinstance(out, np.ndarray) or _is_tensor(out):
+        _run(plans, sources, out)
+    else:
+        batch = empty_result([None], shape, dtype, 1 if layout == "channels_last" else None)
+        _run(plans, sources, batch)
+        _copy_to_foreign_array(batch, out)
     return out
 
 
 def _run(plans: list[_core.Plan], sources: list[Any], batch: Any) -> None:
-    together, in_bands = [], []
+    together, in_parts = [], []
     for index, (plan, source) in enumerate(zip(plans, sources, strict=True)):
-        if not _pillow.is_image(source):
-            together.append((plan, source, batch[index]))
-        elif (pixels := _pillow.shared_pixels(source)) is not None:
-            together.append((plan, pixels[:3], batch[index]))
+        pixels = _pillow.rgb_pixels(source) if _pillow.is_image(source) else source
+        if pixels is None:
+            in_parts.append((plan, source, batch[index]))
         else:
-            in_bands.append((plan, source, batch[index]))
+            together.append((plan, pixels, batch[index]))
     if _core.run_together(together) is NotImplemented:
         refuse("preprocess", [("out", batch), *(("an image", call[1]) for call in together)])
-    for call in in_bands:
-        _pillow.run_in_bands(*call)
+    for call in in_parts:
+        _pillow.preprocess_in_parts(*call)
+
+
+def _copy_to_foreign_array(batch: Any, out: Any) -> None:
+    """NumPy's own view of `out` would be read-only in older releases, and lack bfloat16."""
+    copy = _core.operator("interpolate", batch.shape[2:], mode="nearest")
+    try:
+        if _core.run(copy, batch, None, out) is not NotImplemented:
+            return
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace(copy.name, "preprocess", 1)) from None
+    refuse("preprocess", [("out", out)])
 
 
 def _shape_of(value: Any) -> object:
@@ -172,17 +182,30 @@ def _for_each(name: str, value: Any, is_list: bool, count: int) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _sources(images: Any, channel_axis: int) -> list[Any]:
+    if _pillow.is_image(images):
+        images = [images]
+    elif not isinstance(images, list | tuple):
+        array = images if _is_tensor(images) else _as_numpy("an image", images)
+        images = array if array.ndim == 4 else [array]
+        if array.ndim == 4 and channel_axis in (1, 3):  # Counted with the batch's axis.
+            channel_axis -= 1
+    return [_channels_first(image, channel_axis) for image in images]
+
+
 def _channels_first(image: Any, channel_axis: int) -> Any:
-    """A view of (channels, height, width), or a PIL image whose first three bytes are RGB."""
+    """A view of (channels, height, width), or a loaded PIL image."""
     if _pillow.is_image(image):
-        _pillow.load("preprocess", image)
-        return image if image.mode in ("RGB", "RGBA", "RGBX") else image.convert("RGB")
+        _pillow.load("preprocess", image, takes_16_bits=True)
+        return image
     refuse_tracers("preprocess", image)
     array = image if _is_tensor(image) else _as_numpy("an image", image)
     if array.ndim not in (2, 3):
         raise ValueError(f"preprocess: an image has 2 or 3 axes, got the shape {_shape_of(array)}")
     if channel_axis not in (0, -3, 2, -1):
-        raise ValueError(f"preprocess: channel_axis must be an image's 0 or -1, got {channel_axis}")
+        raise ValueError(
+            f"preprocess: channel_axis must be 0 or -1, or a batch's 1; got {channel_axis}"
+        )
     if array.ndim == 2:
         return array[None]
     if channel_axis in (0, -3):

@@ -1,25 +1,27 @@
-"""The pixels of PIL images as arrays, without a copy wherever Pillow's Arrow interface allows.
-
-Pillow keeps a pixel of several bands in four bytes: RGB as (R, G, B, unused), and LA as
-(L, L, L, A). The arrays here have all four, and the shape (channels, height, width).
-"""
+"""Runs plans on PIL images. One that is no single array is read in parts of a few megabytes."""
 
 import math
 import sys
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tilefold import _core
+from tilefold import _pillow_memory as memory
+from tilefold._pillow_memory import Pixels, Range
 
-Pixels = np.ndarray[Any, np.dtype[np.uint8]]
+Convert = Callable[[Any], Any]
 
-# Pillow spreads a larger image over several blocks of memory, which Arrow cannot describe.
-_BLOCK_BYTES = 16 << 20
-# Such an image is copied in bands. This much stays in the last cache, and is many windows high.
-_BAND_BYTES = 6 << 20
-_FEWEST_BAND_ROWS = 4  # Of the result.
+# This much stays in the last cache, and is usually many windows high.
+_PART_BYTES = 6 << 20
+# Bands overlap by a window, which is up to 6 rows of the result. Lower bands repeat too much work.
+_FEWEST_BAND_ROWS = 12
+# Without bands, Pillow has to premultiply the colours, which costs more than that repetition.
+_FEWEST_BAND_ROWS_WITH_ALPHA = 3
+
+_RGB_MODES = ("RGB", "RGBA", "RGBX")  # The first three bytes of a pixel are RGB.
+_TIFF_BITS, _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 
 
 def is_image(value: object) -> bool:
@@ -27,86 +29,169 @@ def is_image(value: object) -> bool:
     return module is not None and isinstance(value, module.Image)
 
 
-def load(subject: str, image: Any) -> None:
-    """Decodes the image, which may change its mode, and checks that it has 8-bit pixels."""
-    if not hasattr(image, "__arrow_c_array__"):
-        raise TypeError(f"{subject}: needs Pillow 11.3 or later; or pass np.asarray(image)")
+def load(subject: str, image: Any, takes_16_bits: bool = False) -> None:
+    """Decodes the image, which may change its mode, and checks the depth of its pixels."""
     image.load()
-    if image.mode[0] in "IF":
+    if image.mode[0] in "IF" and not (takes_16_bits and _has_16_bits(image)):
         raise TypeError(
             f"{subject}: takes 8-bit pixels, and the mode is {image.mode}; convert('L') cuts them "
             "to that, and interpolate(np.asarray(image, np.float32), ...) keeps their depth"
         )
 
 
-def stored_shape(image: Any) -> tuple[int, int, int]:
-    return 1 if image.mode in ("1", "L", "P") else 4, image.height, image.width
+def _has_16_bits(image: Any) -> bool:
+    # Pillow gives a deep PGM file the mode of 32-bit integers.
+    return bool(image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"))
 
 
-def shared_pixels(image: Any) -> Pixels | None:
-    """None if the image's memory cannot be read in place."""
-    # Pillow 12 crashes when it exports an image whose memory is borrowed, as a read-only one's is.
-    if image.readonly or not (image.width and image.height):
+def _conversion_to_rgb(image: Any) -> Convert | None:
+    """What turns the image, or a part of it, into one whose pixels start with RGB."""
+    if image.mode in _RGB_MODES:
         return None
-    try:
-        _, array = image.__arrow_c_array__()
-    except ValueError:
-        return None
-    channels, _, width = shape = stored_shape(image)
-    memory: Any = _core.import_arrow_bytes(array)
-    return np.ndarray(shape, np.uint8, memory, strides=(1, width * channels, channels))
+    if not _has_16_bits(image):
+        return lambda part: part.convert("RGB")
+    # Pillow leaves a deep TIFF's samples as they are stored.
+    tags = getattr(image, "tag_v2", {})
+    white = 2 ** tags.get(_TIFF_BITS, (16,))[0] - 1
+    is_negative = tags.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+
+    def scale(part: Any) -> Any:
+        levels = np.rint(np.asarray(part) * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
+        return sys.modules["PIL.Image"].fromarray(~levels if is_negative else levels).convert("RGB")
+
+    return scale
 
 
-def _empty_pixels(channels: int, height: int, width: int) -> Pixels:
-    return np.empty((height, width, channels), np.uint8).transpose(2, 0, 1)
+def rgb_pixels(image: Any) -> Pixels | None:
+    """The whole image as RGB; None if it is to be read in parts."""
+    if convert := _conversion_to_rgb(image):
+        if image.height * image.width > _PART_BYTES:
+            return None
+        image = convert(image)
+    pixels = memory.shared_pixels(image)
+    return None if pixels is None else pixels[:3]
 
 
-def _copied_pixels(image: Any, rows: tuple[int, int], columns: tuple[int, int]) -> Pixels:
-    (top, bottom), (left, right) = rows, columns
-    channels, width = stored_shape(image)[0], right - left
-    step = _BLOCK_BYTES // (width * channels)
-    parts = []
-    for first in range(top, bottom, step):
-        part = shared_pixels(image.crop((left, first, right, min(first + step, bottom))))
-        if part is None:
-            raise RuntimeError(
-                "Pillow's memory is not in its default blocks; pass np.asarray(image)"
-            )
-        parts.append(part)
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate(parts, axis=1, out=_empty_pixels(channels, bottom - top, width))
+def preprocess_in_parts(plan: _core.Plan, image: Any, out: Any) -> None:
+    convert = _conversion_to_rgb(image)
+    if _run_in_bands(plan, image, convert, out):
+        return
+    options, size = plan.operator.arguments, tuple(plan.facts["resized"])
+    resized = memory.empty_pixels(3, *size)
+    _resize_in_two_passes(plan, image, convert, resized)
+    # The later steps follow a resize that changes nothing.
+    options |= {"shorter_side": None, "box": None}
+    if options["pad"] is None:
+        options["size"] = size
+    rest = _core.operator("preprocess", **options)
+    _core.Plan(rest, resized.shape, plan.problem["dtype"]).run(resized, out)
 
 
-def run_in_bands(plan: _core.Plan, image: Any, out: Any) -> None:
-    """Runs a plan on an image whose memory is not shared, and copies only what it reads."""
-    problem, (channels, height, width) = plan.problem, plan.output_shape
+def resize(plan: _core.Plan, image: Any, pixels: Pixels | None) -> Any:
+    """The new image. `pixels` are the image's own, if they are one array."""
+    shape = _, height, width = plan.output_shape
+    result = memory.new_image(image, height, width)
+    shared = memory.shared_pixels(result)
+    out = memory.empty_pixels(*shape) if shared is None else shared
+    _core.advise_huge_pages(out)
+    if pixels is not None:
+        plan.run(pixels, out)
+    elif not _run_in_bands(plan, image, None, out):
+        _resize_steeply(plan, image, out)
+    if shared is None:
+        result.im.paste(memory.borrowing(out).im, (0, 0, width, height))
+    return result
 
-    def plan_for(top: int, bottom: int) -> _core.Plan:
-        region = (top, bottom), (0, width)
-        return _core.Plan(plan.operator, plan.input_shape, problem["dtype"], output_region=region)
 
-    source_bytes = math.prod(plan_for(0, height).input_shape[1:]) * stored_shape(image)[0]
-    step = max(math.ceil(height / math.ceil(source_bytes / _BAND_BYTES)), _FEWEST_BAND_ROWS)
-    for top in range(0, height, step):
-        band = plan_for(top, min(top + step, height))
-        band.run(_copied_pixels(image, *band.input_region)[:channels], out[:, top : top + step])
+def _resize_steeply(plan: _core.Plan, image: Any, out: Pixels) -> None:
+    options, whole = plan.operator.arguments, (0, 0, *image.size)
+    is_untouched = out.shape == plan.input_shape and (options["box"] or whole) == whole
+    if not options["alpha"] or options["mode"] == "nearest" or is_untouched:
+        _resize_in_two_passes(plan, image, None, out)
+        return
+    # The colours stay premultiplied between the passes.
+    mode = image.mode.replace("A", "a")
+    resized = memory.empty_pixels(*out.shape)
+    _resize_in_two_passes(plan, image, lambda part: part.convert(mode), resized)
+    out[...] = memory.read(memory.borrowing(resized, mode).convert(image.mode))
 
 
-def new_image(like: Any, height: int, width: int) -> tuple[Any, Pixels]:
-    """An image with the mode, palette and information of `like`, and its memory to be written."""
-    from PIL import Image
+def _read(image: Any, convert: Convert | None, rows: Range, columns: Range) -> Pixels:
+    if convert is None:
+        return memory.read(image, rows, columns)
+    return memory.read(convert(image.crop((columns[0], rows[0], columns[1], rows[1]))))
 
-    channels, pixels = stored_shape(like)[0], None
-    if height <= _BLOCK_BYTES // (width * channels):
-        image = Image.new(like.mode, (width, height), None)
-        pixels = shared_pixels(image)
-    if pixels is None:
-        pixels = _empty_pixels(channels, height, width)
-        capsules = _core.export_arrow_bytes(pixels.base)
-        lender: Any = SimpleNamespace(__arrow_c_array__=lambda: capsules)
-        image = Image.fromarrow(lender, like.mode, (width, height))
-    if like.mode in ("P", "PA") and like.palette:
-        image.putpalette(like.getpalette(None), like.palette.mode)
-    image.info = like.info.copy()
-    return image, pixels
+
+def _cut(whole: Range, longest: int) -> Iterator[Range]:
+    step = max(longest, 1)
+    return ((begin, min(begin + step, whole[1])) for begin in range(*whole, step))
+
+
+def _length(part: Range) -> int:
+    return part[1] - part[0]
+
+
+def _run_in_bands(plan: _core.Plan, image: Any, convert: Convert | None, out: Any) -> bool:
+    """Computes bands of the result's rows. False, with nothing done, if they read too much."""
+    dtype, (channels, height, width) = plan.problem["dtype"], plan.output_shape
+
+    def plan_for(rows: Range) -> _core.Plan:
+        return _core.Plan(plan.operator, plan.input_shape, dtype, output_region=(rows, (0, width)))
+
+    source_bytes = math.prod(plan_for((0, height)).input_shape[1:]) * (1 if channels == 1 else 4)
+    step = height
+    if source_bytes > _PART_BYTES:
+        step = math.ceil(plan.facts["computed"][0] / math.ceil(source_bytes / _PART_BYTES))
+        has_alpha = plan.operator.arguments.get("alpha")
+        if step < (_FEWEST_BAND_ROWS_WITH_ALPHA if has_alpha else _FEWEST_BAND_ROWS):
+            return False
+    for rows in _cut((0, height), step):
+        band = plan_for(rows)
+        band.run(_read(image, convert, *band.input_region)[:channels], out[:, slice(*rows)])
+    return True
+
+
+def _resize_in_two_passes(
+    plan: _core.Plan, image: Any, convert: Convert | None, out: Pixels
+) -> None:
+    """Resizes one axis and then the other, for a result whose few rows each read much of the image.
+
+    The libraries round to 8 bits between the axes too, so the pixels are the same. If the width
+    goes first, strips of rows are narrowed into `between`, whose height is then resized. `between`
+    has only as many of the result's columns at a time as fit in a part.
+    """
+    options, channels = plan.operator.arguments, len(out)
+    same = {name: options[name] for name in ("mode", "like", "antialias")}
+    # The pairs below are (the axis that goes first, the other axis), and `order` makes them
+    # (height, width) or back.
+    order = slice(None, None, 1 if plan.facts["passes"].startswith("height") else -1)
+    left, top, right, bottom = options["box"] or (0, 0, *image.size)
+    spans = ((top, bottom), (left, right))[order]
+    before, after = plan.input_shape[1:][order], out.shape[1:][order]
+
+    def plan_for(shape: Any, size: Any, span: Any, region: Any) -> _core.Plan:
+        (top, bottom), (left, right) = span[order]
+        box = (left, top, right, bottom) if options["box"] else None
+        step = _core.operator("resize_image", size[order], box=box, **same)
+        return _core.Plan(step, (channels, *shape[order]), "uint8", output_region=region[order])
+
+    def first_pass(outputs: Range, lines: int) -> _core.Plan:
+        whole = 0, lines
+        return plan_for((before[0], lines), (after[0], lines), (spans[0], whole), (outputs, whole))
+
+    def second_pass(lines: int) -> _core.Plan:
+        whole = 0, lines
+        region = whole, (0, after[1])
+        return plan_for((lines, before[1]), (lines, after[1]), (whole, spans[1]), region)
+
+    most_pixels = _PART_BYTES // (1 if channels == 1 else 4)
+    needed = second_pass(1).input_region[order][1]
+    for outputs in _cut((0, after[0]), most_pixels // _length(needed)):
+        inputs = first_pass(outputs, 1).input_region[order][0]
+        between = memory.empty_pixels(channels, *(_length(outputs), _length(needed))[order])
+        for strip in _cut(needed, most_pixels // _length(inputs)):
+            place = slice(None), slice(strip[0] - needed[0], strip[1] - needed[0])
+            pixels = _read(image, convert, *(inputs, strip)[order])[:channels]
+            first_pass(outputs, _length(strip)).run(pixels, between[(..., *place[order])])
+        place = slice(*outputs), slice(None)
+        second_pass(_length(outputs)).run(between, out[(..., *place[order])])

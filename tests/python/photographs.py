@@ -7,7 +7,9 @@ from PIL import Image
 import tilefold
 
 MODES = ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
-LIKE_THIS_PILLOW = "pillow-12" if PIL.__version__.startswith("12.0") else "pillow"
+PIL_MODES = ["1", "L", "P", "LA", "La", "PA", "RGB", "RGBA", "RGBa", "RGBX", "CMYK", "YCbCr", "HSV"]
+PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
+LIKE_THIS_PILLOW = "pillow-12" if PILLOW < (13, 0) else "pillow"
 
 
 def targets():
@@ -37,6 +39,25 @@ def random_box(random, height, width):
 
     (left, right), (top, bottom) = ends(width), ends(height)
     return left, top, right, bottom
+
+
+def random_image(random, mode, height, width):
+    image = Image.frombytes(mode, (width, height), noise(random, height, width, 4).tobytes())
+    if mode in ("P", "PA"):
+        image.putpalette(noise(random, 768).tobytes())
+    image.info["comment"] = "kept"
+    return image
+
+
+def assert_same_image(result, expected):
+    assert (result.mode, result.size, result.info) == (expected.mode, expected.size, expected.info)
+    assert result.tobytes() == expected.tobytes()
+    assert result.mode != "P" or result.getpalette() == expected.getpalette()
+
+
+def is_reordered(height, width, new_height):
+    """Pillow 12.2 and 12.3 take the height of a very tall image first, unlike "pillow-12"."""
+    return (12, 2) <= PILLOW < (13, 0) and height > 100 * width and new_height < height
 
 
 def by_pillow(pixels, size, mode, box=None, alpha=False):

@@ -9,22 +9,10 @@ import torch
 from numpy.testing import assert_array_equal
 
 import tilefold
+from foreign_arrays import Foreign
 
 X = np.random.default_rng(0).integers(-8, 9, (2, 3, 6, 8)).astype(np.float32)
 WEIGHT, BIAS = X[0].reshape(3, 4, 3, 4), X[1, 0, 0, :4]
-
-
-class Foreign:
-    """Has nothing but the protocol."""
-
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
 
 
 class Older(Foreign):
@@ -107,3 +95,55 @@ def test_a_refusal_names_its_cause():
         tilefold.avg_pool(Foreign(torch.zeros(X.shape, dtype=torch.float8_e5m2)), 2)
     with pytest.raises(ValueError, match="overlaps the input"):
         tilefold.avg_pool(X, 1, out=Foreign(X))
+
+
+def test_a_read_only_buffer_is_refused_though_its_export_does_not_say_so():
+    class Frozen(bytes):
+        def __dlpack__(self, stream=None):
+            return memory.__dlpack__()
+
+    memory = np.zeros_like(X)
+    with pytest.raises(ValueError, match="out is immutable"):
+        tilefold.avg_pool(X, 1, out=Frozen())
+    assert not memory.any()
+
+
+@pytest.fixture
+def jnp():
+    return pytest.importorskip("jax.numpy")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_jax_arrays_are_never_written(jnp, dtype):
+    x, out = jnp.asarray(X, dtype), jnp.zeros(X.shape, dtype)
+    weight, indices = jnp.ones((3, 3, 1, 1), dtype), jnp.zeros(X.shape, int)
+    pixels, image = np.ones((6, 8, 3), np.uint8), jnp.zeros((6, 8, 3), "uint8")
+    for call in [
+        lambda: tilefold.avg_pool(x, 1, out=out),
+        lambda: tilefold.avg_pool_backward(x, X.shape, 1, out=out),
+        lambda: tilefold.plan("avg_pool", X.shape, dtype, kernel_size=1)(x, out=out),
+        lambda: tilefold.max_pool(x, 1, return_indices=True, out=(np.array(x), indices)),
+        lambda: tilefold.conv_transpose_backward(x, x, weight, out=(out, None, None)),
+        lambda: tilefold.resize_image(pixels, (6, 8), out=image),
+        lambda: tilefold.preprocess([pixels] * 2, dtype=dtype, out=out),
+    ]:
+        with pytest.raises(ValueError, match=r"out\S* is immutable"):
+            call()
+    assert not any(np.asarray(array).any() for array in (out, indices, image))
+
+
+@pytest.mark.parametrize("channel_axis", [None, -1])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("max_pool", {"kernel_size": 3, "stride": 2}), ("adaptive_max_pool", {"output_size": 2})],
+)
+def test_backward_takes_the_indices_that_jax_narrowed(jnp, name, options, channel_axis):
+    forward, backward = getattr(tilefold, name), getattr(tilefold, f"{name}_backward")
+    options = options | {"channel_axis": channel_axis}
+    expected = backward(*forward(X, **options, return_indices=True), X.shape, **options)
+    maxima, indices = forward(jnp.asarray(X), **options, return_indices=True)
+    assert indices.dtype == np.int32
+    plan = tilefold.plan(name, X.shape, **options, backward=True)
+    for result in backward(maxima, indices, X.shape, **options), plan(maxima, indices):
+        assert isinstance(result, jnp.ndarray)
+        assert_array_equal(result, expected)

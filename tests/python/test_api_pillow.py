@@ -1,45 +1,34 @@
-"""`resize_image` gives every bit of Pillow's pixels. `make check-all` repeats it in 12.0."""
+"""`resize_image` gives every bit of Pillow's pixels. `make check-pillow` tries older releases."""
 
-import gc
 import io
 import pickle
+import struct
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import tilefold
+from foreign_arrays import Foreign
 from photographs import (
     LIKE_THIS_PILLOW,
     MODES,
+    PIL_MODES,
+    PILLOW,
+    assert_same_image,
     by_pillow,
     in_any_order,
+    is_reordered,
     noise,
     random_box,
+    random_image,
     side,
     targets,
 )
-from tilefold import _pillow
-
-PIL_MODES = ["1", "L", "P", "LA", "La", "PA", "RGB", "RGBA", "RGBa", "RGBX", "CMYK", "YCbCr", "HSV"]
 
 
 def assert_equal(result, expected, message=""):
     np.testing.assert_array_equal(result, expected, err_msg=message, strict=True)
-
-
-def random_image(random, mode, height, width):
-    image = Image.frombytes(mode, (width, height), noise(random, height, width, 4).tobytes())
-    if mode in ("P", "PA"):
-        image.putpalette(noise(random, 768).tobytes())
-    image.info["comment"] = "kept"
-    return image
-
-
-def assert_same_image(result, expected):
-    assert (result.mode, result.size, result.info) == (expected.mode, expected.size, expected.info)
-    assert result.tobytes() == expected.tobytes()
-    assert result.mode != "P" or result.getpalette() == expected.getpalette()
 
 
 def test_a_known_row():
@@ -57,6 +46,8 @@ def test_random_calls_on_every_instruction_set(mode):
         if box and random.random() < 0.3:
             size = max(round(box[3] - box[1]), 1), max(round(box[2] - box[0]), 1)
         alpha = pixels.shape[2] % 2 == 0 and random.random() < 0.5
+        if is_reordered(*pixels.shape[:2], size[0]):
+            continue
         expected = by_pillow(pixels, size, mode, box, alpha)
         call = {"size": size, "mode": mode, "box": box, "alpha": alpha, "like": LIKE_THIS_PILLOW}
         for platform in platforms:
@@ -83,7 +74,8 @@ def test_random_calls_on_every_instruction_set(mode):
 @pytest.mark.parametrize("alpha", [False, True])
 def test_large_images_and_steep_ratios(before, after, alpha):
     pixels = noise(np.random.default_rng(0), *before, 4 if alpha else 3)
-    result = tilefold.resize_image(pixels, after, like=LIKE_THIS_PILLOW, alpha=alpha)
+    like = "pillow" if is_reordered(*before, after[0]) else LIKE_THIS_PILLOW
+    result = tilefold.resize_image(pixels, after, like=like, alpha=alpha)
     assert_equal(result, by_pillow(pixels, after, "bicubic", alpha=alpha))
 
 
@@ -95,39 +87,30 @@ def test_pillow_12_takes_the_width_first():
     assert (result != tilefold.resize_image(pixels, (20, 30))).any()
 
 
+def test_which_releases_pillow_12_equals_on_a_very_tall_image():
+    pixels = noise(np.random.default_rng(0), 1010, 10, 3)
+    result = tilefold.resize_image(pixels, (500, 7), like="pillow-12")
+    assert np.array_equal(result, by_pillow(pixels, (500, 7), "bicubic")) == (PILLOW < (12, 2))
+    in_two_calls = tilefold.resize_image(tilefold.resize_image(pixels, (500, 10)), (500, 7))
+    assert np.array_equal(in_two_calls, by_pillow(pixels, (500, 7), "bicubic")) == (
+        PILLOW >= (12, 2)
+    )
+
+
 def test_every_colour_at_every_alpha():
     pixels = np.stack(np.meshgrid(*[np.arange(256, dtype=np.uint8)] * 2), axis=-1)
     call = {"size": (256, 255), "mode": "box", "box": (1, 0, 256, 256), "alpha": True}
     assert_equal(tilefold.resize_image(pixels, **call), by_pillow(pixels, **call))
 
 
-@pytest.mark.parametrize("block_bytes", [_pillow._BLOCK_BYTES, 2000])
 @pytest.mark.parametrize("pil_mode", PIL_MODES)
-def test_pil_images_of_every_mode(pil_mode, block_bytes, monkeypatch):
-    """A read-only image is copied in bands, as a large one is."""
+def test_pil_images_of_every_mode(pil_mode):
     random = np.random.default_rng(0)
-    monkeypatch.setattr(_pillow, "_BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(_pillow, "_BAND_BYTES", block_bytes)
     for mode in MODES * 2:
         image, size = random_image(random, pil_mode, 67, 45), (side(random), side(random))
-        image.readonly = block_bytes == 2000
         box = random_box(random, 67, 45) if random.random() < 0.5 else None
         result = tilefold.resize_image(image, size, mode, box=box, like=LIKE_THIS_PILLOW)
         assert_same_image(result, image.resize(size[::-1], Image.Resampling[mode.upper()], box))
-
-
-def test_images_beyond_one_block_of_pillows_memory():
-    small = random_image(np.random.default_rng(0), "RGB", 30, 40)
-    large = tilefold.resize_image(small, (2050, 2060), "bilinear")
-    gc.collect()
-    expected = small.resize((2060, 2050), Image.Resampling.BILINEAR)
-    assert_same_image(large, expected)
-    assert _pillow.shared_pixels(expected) is None
-    assert_same_image(
-        tilefold.resize_image(expected, (64, 48), "box"), expected.resize((48, 64), 4)
-    )
-    large.putpixel((0, 0), (1, 2, 3))
-    assert pickle.loads(pickle.dumps(large)).getpixel((0, 0)) == (1, 2, 3)
 
 
 def test_a_result_is_an_ordinary_image():
@@ -152,6 +135,57 @@ def test_a_plan_explains_itself_and_is_pickled():
     assert "template: fixed_point" in plan.explain()
     expected = tilefold.resize_image(pixels, (20, 30), box=(0.5, 0, 40, 300))
     assert_equal(pickle.loads(pickle.dumps(plan))(pixels), expected)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Foreign])
+def test_preprocess_writes_out_and_takes_a_batchs_channel_axis(wrap):
+    batch = noise(np.random.default_rng(0), 4, 3, 24, 32)
+    last = batch.transpose(0, 2, 3, 1)
+    small = tilefold.resize_image(batch, 8, channel_axis=1)
+    assert_equal(small, tilefold.resize_image(last, 8, channel_axis=3).transpose(0, 3, 1, 2))
+    for images, axis in [(batch, 1), (batch, 0), (batch, -3), (last, 3), (last, -1)]:
+        memory = np.zeros((4, 3, 8, 16), np.float32)[..., ::2]
+        out = wrap(memory)
+        assert tilefold.preprocess(wrap(images), 8, channel_axis=axis, out=out) is out
+        np.testing.assert_allclose(memory, small / 255, atol=1e-6)
+    with pytest.raises(ValueError, match="a batch's 1; got 1"):
+        tilefold.preprocess(list(batch), 8, channel_axis=1)
+    with pytest.raises(TypeError, match=r"^preprocess: .*float64"):
+        tilefold.preprocess(last, 8, out=wrap(np.zeros((4, 3, 8, 8))))
+    with pytest.raises(ValueError, match=r"^preprocess: .*shape"):
+        tilefold.preprocess(last, 8, out=wrap(np.zeros((4, 3, 8, 9), np.float32)))
+
+
+def reopened(image, file_format, **options):
+    file = io.BytesIO()
+    image.save(file, file_format, **options)
+    return Image.open(file)
+
+
+@pytest.mark.parametrize(
+    ("file_format", "stored"), [("PNG", "<u2"), ("TIFF", "<u2"), ("TIFF", ">u2"), ("PPM", "<u2")]
+)
+def test_preprocess_scales_16_bit_grey(file_format, stored):
+    samples = np.arange(1 << 16).reshape(256, 256).astype(stored)
+    batch = tilefold.preprocess(reopened(Image.fromarray(samples), file_format))
+    expected = np.broadcast_to(np.rint(samples / 257) / 255, (1, 3, 256, 256))
+    np.testing.assert_allclose(batch, expected, atol=1e-6)
+    assert batch[0, 0].flat[32896] == pytest.approx(0.502, abs=1e-4)
+
+
+def test_preprocess_reads_a_deep_tiffs_tags():
+    image = Image.fromarray(np.full((2, 2), 0x3333, np.uint16))
+    negative = reopened(image, "TIFF", tiffinfo={262: 0})
+    np.testing.assert_allclose(tilefold.preprocess(negative), 0.8, atol=1e-6)
+    sixteen, twelve = (struct.pack("<HHIH", 258, 3, 1, bits) for bits in (16, 12))
+    file = reopened(image, "TIFF").fp.getvalue().replace(sixteen, twelve)
+    np.testing.assert_allclose(tilefold.preprocess(Image.open(io.BytesIO(file))), 0.2, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_preprocess_refuses_pixels_without_a_known_white(mode):
+    with pytest.raises(TypeError, match=f"the mode is {mode};"):
+        tilefold.preprocess(Image.new(mode, (4, 4)))
 
 
 RGB = np.zeros((8, 9, 3), np.uint8)

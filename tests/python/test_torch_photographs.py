@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from torchvision.models import ResNet18_Weights
 from torchvision.transforms import InterpolationMode, v2
 
 import tilefold
@@ -111,13 +112,29 @@ def test_preprocess_takes_a_box_for_each_image():
         assert_close(result, normalized(by_pillow(image, (24, 24), "bicubic", box)))
 
 
+def test_the_classic_transforms_are_pillows_on_pil_images_and_floats_on_tensors():
+    pixels = noise(np.random.default_rng(0), 375, 500, 3)
+    image, tensor = Image.fromarray(pixels), as_tensor(pixels)
+    steps = ResNet18_Weights.DEFAULT.transforms()
+    call = {"mode": "bilinear", "shorter_side": 256, "crop": 224, "mean": MEAN, "std": STD}
+    assert_close(tilefold.preprocess(image, **call)[0], steps(image))
+    like_v2 = tilefold.preprocess(tensor, **call, like="torch", channel_axis=0)[0]
+    small = tilefold.interpolate(tensor, (256, 341), mode="bilinear", antialias=True)
+    in_floats = tilefold.preprocess(small, crop=224, mean=MEAN, std=STD, channel_axis=0)[0]
+    for result, shares in (like_v2, (0.05, 0.5)), (in_floats, (0, 1e-3)):
+        levels = (result - steps(tensor)).abs() * torch.tensor(STD)[:, None, None] * 255
+        assert levels.max() < 1.001
+        assert shares[0] <= (levels > 1e-3).float().mean() < shares[1]
+
+
 @pytest.mark.parametrize("flip", [False, True])
 @pytest.mark.parametrize("is_copied", [False, True])
 def test_pad_centres_the_picture_on_grey(flip, is_copied, monkeypatch):
-    monkeypatch.setattr(tilefold._pillow, "_BAND_BYTES", 3000)
+    if is_copied:
+        monkeypatch.setattr(tilefold._pillow, "_PART_BYTES", 3000)
+        monkeypatch.setattr(tilefold._pillow_memory, "_header_type", lambda: None)
     for shape, fitted, corner in [((90, 41), (64, 29), (25, 0)), ((30, 100), (24, 80), (0, 20))]:
         image = Image.fromarray(noise(np.random.default_rng(0), *shape, 3))
-        image.readonly = is_copied
         frame = Image.new("RGB", (80, 64), (114,) * 3)
         frame.paste(image.resize(fitted[::-1]), corner)
         batch = tilefold.preprocess(image, (64, 80), pad=114, flip=flip, mean=MEAN, std=STD)
