@@ -162,18 +162,23 @@ def _resize_in_two_passes(
     """
     options, channels = plan.operator.arguments, len(out)
     same = {name: options[name] for name in ("mode", "like", "antialias")}
-    # The pairs below are (the axis that goes first, the other axis), and `order` makes them
-    # (height, width) or back.
-    order = slice(None, None, 1 if plan.facts["passes"].startswith("height") else -1)
-    left, top, right, bottom = options["box"] or (0, 0, *image.size)
-    spans = ((top, bottom), (left, right))[order]
-    before, after = plan.input_shape[1:][order], out.shape[1:][order]
+    height_first = plan.facts["passes"].startswith("height")
 
-    def plan_for(shape: Any, size: Any, span: Any, region: Any) -> _core.Plan:
-        (top, bottom), (left, right) = span[order]
+    def ordered(first: Any, second: Any) -> tuple[Any, Any]:
+        """From (height, width) to the order of the passes, which the pairs below have, or back."""
+        return (first, second) if height_first else (second, first)
+
+    left, top, right, bottom = options["box"] or (0, 0, *image.size)
+    spans = ordered((top, bottom), (left, right))
+    before, after = ordered(*plan.input_shape[1:]), ordered(*out.shape[1:])
+
+    def plan_for(shape: Range, size: Range, span: Any, region: Any) -> _core.Plan:
+        (top, bottom), (left, right) = ordered(*span)
         box = (left, top, right, bottom) if options["box"] else None
-        step = _core.operator("resize_image", size[order], box=box, **same)
-        return _core.Plan(step, (channels, *shape[order]), "uint8", output_region=region[order])
+        step = _core.operator("resize_image", ordered(*size), box=box, **same)
+        return _core.Plan(
+            step, (channels, *ordered(*shape)), "uint8", output_region=ordered(*region)
+        )
 
     def first_pass(outputs: Range, lines: int) -> _core.Plan:
         whole = 0, lines
@@ -185,13 +190,13 @@ def _resize_in_two_passes(
         return plan_for((lines, before[1]), (lines, after[1]), (whole, spans[1]), region)
 
     most_pixels = _PART_BYTES // (1 if channels == 1 else 4)
-    needed = second_pass(1).input_region[order][1]
+    needed = ordered(*second_pass(1).input_region)[1]
     for outputs in _cut((0, after[0]), most_pixels // _length(needed)):
-        inputs = first_pass(outputs, 1).input_region[order][0]
-        between = memory.empty_pixels(channels, *(_length(outputs), _length(needed))[order])
+        inputs = ordered(*first_pass(outputs, 1).input_region)[0]
+        between = memory.empty_pixels(channels, *ordered(_length(outputs), _length(needed)))
         for strip in _cut(needed, most_pixels // _length(inputs)):
-            place = slice(None), slice(strip[0] - needed[0], strip[1] - needed[0])
-            pixels = _read(image, convert, *(inputs, strip)[order])[:channels]
-            first_pass(outputs, _length(strip)).run(pixels, between[(..., *place[order])])
-        place = slice(*outputs), slice(None)
-        second_pass(_length(outputs)).run(between, out[(..., *place[order])])
+            pixels = _read(image, convert, *ordered(inputs, strip))[:channels]
+            rows, columns = ordered(slice(None), slice(strip[0] - needed[0], strip[1] - needed[0]))
+            first_pass(outputs, _length(strip)).run(pixels, between[:, rows, columns])
+        rows, columns = ordered(slice(*outputs), slice(None))
+        second_pass(_length(outputs)).run(between, out[:, rows, columns])

@@ -41,7 +41,7 @@ def _header_type() -> Any:
     from PIL import Image
 
     memory = np.zeros((5, 16), np.uint8)
-    image = Image.frombuffer("RGBA", (3, 5), memory.data, "raw", "RGBA", 16, 1)
+    image = Image.frombuffer("RGBA", (3, 5), memory, "raw", "RGBA", 16, 1)
     if _CAPSULE_NAME.decode() not in repr(image.getim()):  # Before Pillow 11.
         return None
     for mode in (ctypes.c_int, ctypes.c_char * 7):  # A number since Pillow 12, and a name before.
@@ -64,10 +64,10 @@ def _find_rows(
         return None
     count = rows[1] - rows[0]
     table = ctypes.string_at(header.rows + rows[0] * _POINTER_BYTES, count * _POINTER_BYTES)
-    addresses = memoryview(table).cast("n")
+    addresses = memoryview(table).cast("P")
     first = addresses[0]
     step = addresses[1] - first if count > 1 else header.row_bytes
-    if step == 0 or table != np.arange(first, first + step * count, step, np.intp).tobytes():
+    if step == 0 or table != np.arange(first, first + step * count, step, dtype=np.intp).tobytes():
         return None
     return first, step
 
@@ -111,22 +111,21 @@ def read(image: Any, rows: Range | None = None, columns: Range | None = None) ->
 
 def borrowing(pixels: Pixels, mode: str | None = None) -> Any:
     """An image on the memory of `empty_pixels`. Its core pastes the bytes of any mode unchanged."""
-    from PIL import Image
+    from PIL import Image, _imaging
 
     channels, height, width = pixels.shape
     mode = mode or ("L" if channels == 1 else "RGBA")
     memory = pixels.transpose(1, 2, 0).data
-    return Image.new("L", (0, 0))._new(
-        Image.core.map_buffer(memory, (width, height), "raw", 0, (mode, 0, 1))
-    )
+    core = _imaging.map_buffer(memory, (width, height), "raw", 0, (mode, 0, 1))
+    return Image.new("L", (0, 0))._new(core)
 
 
 def new_image(like: Any, height: int, width: int) -> Any:
     """An image with the mode, palette and information of `like`, in one block if Pillow can."""
-    from PIL import Image
+    from PIL import _imaging
 
     fits = stored_shape(like)[0] * height * width < 1 << 31
-    allocate = Image.core.new_block if fits else Image.core.new
+    allocate = _imaging.new_block if fits else _imaging.new
     image = like._new(allocate(like.mode, (width, height)))
     if like.mode in ("P", "PA") and like.palette:
         image.putpalette(like.getpalette(None), like.palette.mode)

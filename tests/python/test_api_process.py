@@ -7,6 +7,13 @@ from programs import run_python
 
 needs_two_cores = pytest.mark.skipif(tilefold.Platform().figures["cores"] < 2, reason="one core")
 
+
+@pytest.fixture(autouse=True)
+def without_mkls_limit(monkeypatch):
+    """A Dask cluster leaves this set to 1, and PyTorch then limits OpenMP to it."""
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+
+
 PRELUDE = """
 import os, signal, sys, threading, time
 import numpy as np
