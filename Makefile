@@ -35,7 +35,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .NOTPARALLEL:
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
-.PHONY: check-oldest-torch check-pillow-12 check-networks bench-simt bench-instructions gpu-check
+.PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check
 .PHONY: check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
@@ -179,7 +179,7 @@ check-git: packages .venv/demo.installed
 # Too slow for CI
 
 check-all: check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
-check-all: check-pillow-12 check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
+check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
 check-all: check-neoverse check-musl check-macos
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
@@ -205,10 +205,19 @@ check-oldest-torch: module
 	  --requirement requirements/oldest-torch.txt
 	.venv-oldest-torch/bin/python -m pytest tests/python/test_torch_*.py tests/python/test_api_process.py
 
-check-pillow-12: module .venv/develop.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade \
-	  --target .venv/pillow-12 pillow==12.0.0
-	PYTHONPATH=.venv/pillow-12:$(PYTHONPATH) $(BIN)/python -m pytest tests/python/test_api_pillow.py
+# The oldest Pillow and NumPy that we allow, a Pillow that treats tall images apart, and the current
+# one with another allocator. The plugins of other packages may not load on the old NumPy.
+PILLOW_TESTS = PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest tests/python/test_api_pillow*.py
+check-pillow: module .venv/develop.installed .venv/pillow-oldest .venv/pillow-12.3
+	PYTHONPATH=.venv/pillow-oldest:$(PYTHONPATH) $(PILLOW_TESTS)
+	PYTHONPATH=.venv/pillow-12.3:$(PYTHONPATH) $(PILLOW_TESTS)
+	PILLOW_ALIGNMENT=64 PILLOW_BLOCK_SIZE=1m PILLOW_BLOCKS_MAX=8 $(PILLOW_TESTS)
+
+.venv/pillow-oldest: | .venv/bin/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ pillow==11.3.0 numpy==1.24.0
+
+.venv/pillow-12.3: | .venv/bin/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ pillow==12.3.0
 
 # ThreadSanitizer cannot follow OpenMP; these tests lend their own threads.
 check-threads: packages

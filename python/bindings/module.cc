@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "arrays.h"
-#include "arrow.h"
 #include "call.h"
 #include "cuda/runtime.h"
 #include "floor.h"
@@ -256,7 +255,6 @@ void define_plan(nb::module_& module) {
 }
 
 void define_images(nb::module_& module) {
-  define_arrow(module);
   module.def("advise_huge_pages", advise_huge_pages);
   module.def("run_together", [](const nb::list& calls) {
     return surviving_exit([&] { return run_together(calls); });

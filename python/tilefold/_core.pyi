@@ -71,12 +71,6 @@ def gradients(
 def run_together(calls: list[tuple[Plan, Any, Any]]) -> Any:
     """Runs each (plan, image, out). NotImplemented if some array cannot be read directly."""
 
-def import_arrow_bytes(capsule: object) -> object:
-    """The memory of an Arrow array of uint8, or of lists of them, as a buffer."""
-
-def export_arrow_bytes(buffer: object) -> tuple[object, object]:
-    """The capsules of an Arrow schema and array."""
-
 def advise_huge_pages(fresh: object) -> None: ...
 def set_huge_pages(enabled: bool) -> None: ...
 def set_cache_limit(limit: int) -> int: ...
