@@ -183,20 +183,35 @@ Retiler retiler_for(const Setting& setting, const TileSize& least) {
   return [least, machine = setting.machine](const Recipe& planned, TileSize wanted) {
     Recipe recipe = planned;
     const TileSize own_least = least_for(recipe.schedule, least);
-    for (int axis = 0; axis < kTileAxes; ++axis)
-      wanted[axis] = greater(wanted[axis], own_least[axis]);
     // Short rows of the source leave room for many.
     constexpr double kRowBytes = 1024;
     const double shrinking = std::clamp(recipe.frame.axis(kWidth).sources_per_result(), 0.125, 1.0);
     const auto row_elements =
         static_cast<int64_t>(kRowBytes / shrinking) / recipe.frame.carried_bytes();
-    const TileSearch search(recipe.frame, recipe.schedule, wanted, recipe.lanes, machine,
-                            row_elements);
-    const std::optional<TileSize> tile = search.for_one_core();
-    if (!tile) return recipe;
-    recipe.tiling.size = search.shared_among(recipe.cores, *tile);
-    recipe.has_large_sources = has_large_sources(recipe);
-    recipe.prefetches_source = recipe.prefetches_result = false;
+    // A tile that suits the copy may leave so little room on its other axes that its halos cost
+    // more than any copy. Then half the wanted size is tried.
+    constexpr double kSlowCopyNs = 4;
+    const double most_ns = 1.5 * planned.cost_ns +
+                           kSlowCopyNs * static_cast<double>(product(recipe.frame.source_extent()) +
+                                                             product(recipe.tiling.extent));
+    while (wanted != own_least) {
+      for (int axis = 0; axis < kTileAxes; ++axis)
+        wanted[axis] = greater(wanted[axis], own_least[axis]);
+      const TileSearch search(recipe.frame, recipe.schedule, wanted, recipe.lanes, machine,
+                              row_elements);
+      const std::optional<TileSize> tile = search.for_one_core();
+      if (!tile) break;
+      if (cost_of(recipe.frame, recipe.schedule, *tile, recipe.lanes, machine).total_ns() <=
+          most_ns) {
+        recipe.tiling.size = search.shared_among(recipe.cores, *tile);
+        recipe.has_large_sources = has_large_sources(recipe);
+        recipe.prefetches_source = recipe.prefetches_result = false;
+        break;
+      }
+      for (int axis = 0; axis < kTileAxes; ++axis)
+        wanted[axis] =
+            greater(lesser(wanted[axis], recipe.tiling.extent[axis]) / 2, own_least[axis]);
+    }
     return recipe;
   };
 }

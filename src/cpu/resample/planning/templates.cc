@@ -56,6 +56,11 @@ bool wants_blocks(const Frame& frame) {
          std::ranges::all_of(frame.axes, &Axis::has_uniform_runs);
 }
 
+// Float64 can add more terms in a row, and its spline has 56.
+int64_t most_permute_taps(const Frame& frame) {
+  return frame.dtype == DType::float64 ? 2 * kMaxPermuteTaps : kMaxPermuteTaps;
+}
+
 // A pass that takes lanes along a row holds all of the row's channels.
 Refused refuse_rows(const Setting& setting) {
   const Frame& frame = setting.frame;
@@ -64,9 +69,9 @@ Refused refuse_rows(const Setting& setting) {
                    frame.channels);
   }
   if (frame.axis(kWidth).can_slide()) return std::nullopt;
-  if (frame.axis(kWidth).max_taps() > kMaxPermuteTaps) {
+  if (frame.axis(kWidth).max_taps() > most_permute_taps(frame)) {
     return decline("takes at most {} taps along a row unless windows overlap, got {}",
-                   kMaxPermuteTaps, frame.axis(kWidth).max_taps());
+                   most_permute_taps(frame), frame.axis(kWidth).max_taps());
   }
   if (frame.reducer == Reducer::indexed_maximum && frame.channels > 1) {
     return Declined{"makes indices only with the channels outside a row"};
@@ -76,7 +81,7 @@ Refused refuse_rows(const Setting& setting) {
 
 std::vector<Schedule> row_schedules(const Frame& frame) {
   const Axis& width = frame.axis(kWidth);
-  const bool permutes = width.max_taps() <= kMaxPermuteTaps &&
+  const bool permutes = width.max_taps() <= most_permute_taps(frame) &&
                         (frame.reducer != Reducer::indexed_maximum || frame.channels == 1);
   std::vector<Schedule> schedules;
   if (permutes) schedules = schedules_for(frame, Kind::permute);
