@@ -1,8 +1,11 @@
-"""Are there cliffs? Sweeps each size and argument of pooling and resize in small steps, then tries
-all types and views, and lists every call that takes over three times as long as its neighbour.
+"""Are there cliffs? Sweeps each size and argument of pooling, resize and the decisions in small
+steps, then tries all types, views and kinds of labels and of PIL images, and lists every call that
+takes over three times as long as its neighbour.
 
-A step's time counts for each element read or written. A type's neighbour is float32, and one of 8
-bytes may take twice as long. A view's neighbour is its dense copy.
+A step's time counts for each element read or written. A type's neighbour is float32, and one that
+is summed in 8 bytes may take twice as long. A view's neighbour is its dense copy, and that of many
+labels is half as many along each axis. A PIL image's neighbour is a smaller one, and its memory
+counts too.
 """
 
 import argparse
@@ -10,6 +13,7 @@ import itertools
 import math
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +21,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from tqdm import tqdm
 
 import tilefold
@@ -27,6 +32,7 @@ Array = NDArray[Any]
 LAYOUTS = ("channels_first", "channels_last")
 FLOATS = ("float16", "bfloat16", "float64")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+SUMMED_INTEGERS = ("uint8", "int16", "int32")
 ONE_CORE = tilefold.Platform(cores=1)
 
 # Each has {n} from the first number to the second; {half} is half of it.
@@ -72,6 +78,18 @@ SWEEPS = (
         )
     ),
     ("interpolate 1x1x120x120x120 size={n} mode=lanczos antialias=1", 1, 60),
+    ("interpolate_labels 1x1x{n}x{n} size=64 antialias=1", 128, 8000),
+    ("interpolate_labels 1x1x200x200x200 size={n} antialias=1", 1, 100),
+    ("interpolate_argmax 1x5x1500x1500 size={n} antialias=1", 1, 100),
+    ("interpolate_argmax 1x{n}x12x12 size=48", 16, 50_000),
+    ("interpolate_cross_entropy 1x{n}x12x12 size=48x48", 16, 50_000),
+)
+
+# These are tried on labels that fill square cells of each size.
+CELLS = (2, 4, 8, 16, 32, 64, 128, 256)
+ON_CELLS = (
+    "interpolate_labels 1x1x4096x4096 size=64 antialias=1",
+    "interpolate_labels 1x1x4096x4096 size=8 antialias=1",
 )
 
 # These are tried in every type that they take, and on every view.
@@ -86,6 +104,8 @@ SAMPLES = (
     "interpolate 1x3x1080x1920 size=224x398 mode=linear",
     "interpolate 1x3x1080x1920 size=224x398 mode=cubic antialias=1",
     "interpolate 1x1x96x128x128 size=160x120x120 mode=linear",
+    "interpolate 1x1x100x100x100 size=125 mode=spline",
+    "interpolate 1x1x1000x1000 size=1250 mode=spline",
 )
 
 
@@ -128,8 +148,11 @@ class Trial:
 
     call: Call
     view: str = ""
+    cell: int = 0  # Each square of this side has a label of its own. With 0, three are mixed.
 
     def __str__(self) -> str:
+        if self.cell:
+            return f"{self.call} (cells of {self.cell})"
         return f"{self.call} ({self.view})" if self.view else str(self.call)
 
 
@@ -142,7 +165,9 @@ class Timer:
 
     def _array(self, shape: tuple[int, ...], call: Call) -> Array:
         dtype = ml_dtypes.bfloat16 if call.dtype == "bfloat16" else call.dtype
-        flat = self._noise[: math.prod(shape)].astype(dtype, copy=False)
+        flat = np.resize(self._noise, math.prod(shape)).astype(dtype, copy=False)
+        if call.operator == "interpolate_labels":
+            flat = flat % 3
         if call.layout == "channels_first":
             return flat.reshape(shape)
         return np.moveaxis(flat.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
@@ -151,11 +176,18 @@ class Timer:
         """The best of these and all earlier runs."""
         call = trial.call
         plan = call.plan(ONE_CORE)
-        operands = [self._array(tuple(plan.input_shape), call)]
+        operands = [self._array(tuple(plan.input_shape) or (1, 1), call)]
         if call.backward and "max" in call.operator:
             indexed = {**call.arguments, "return_indices": True}
             forward = replace(call, direction="forward", arguments=indexed)
             operands.append(forward.plan()(self._array(call.shape, call))[1])
+        if call.operator == "interpolate_cross_entropy":
+            target = np.zeros((call.shape[0], *call.arguments["size"]), np.int64)
+            scores = self._array(call.shape, call)
+            operands = [np.ones((), call.dtype)] * call.backward + [scores, target]
+        if trial.cell:
+            rows, columns = np.indices(call.shape[2:], call.dtype, sparse=True)
+            operands[0][...] = rows // trial.cell * columns.size + columns // trial.cell
         if trial.view:
             operands[0] = VIEWS[trial.view](operands[0])
         out = plan(*operands)
@@ -184,7 +216,10 @@ class Timer:
 
 def variants(line: str) -> Iterator[Call]:
     call = Call.parse(line)
-    backward = () if call.arguments.get("return_indices") else ("backward",)
+    if call.operator == "interpolate_labels":
+        call = replace(call, dtype="int32")
+    decides = call.operator in ("interpolate_labels", "interpolate_argmax")
+    backward = () if decides or call.arguments.get("return_indices") else ("backward",)
     for layout, direction in itertools.product(LAYOUTS, ("forward", *backward)):
         yield replace(call, layout=layout, direction=direction)
 
@@ -204,13 +239,16 @@ def neighbours(growth: float) -> Iterator[tuple[str, Trial, Trial]]:
             for one, other in zip(after, before, strict=True):
                 if one.layout == "channels_first" or one.shape[1] > 1:
                     yield "step", Trial(one), Trial(other)
+    for call in (next(variants(line)) for line in ON_CELLS):
+        for small, large in itertools.pairwise(CELLS):
+            yield "step", Trial(call, cell=small), Trial(call, cell=large)
     for call in itertools.chain.from_iterable(map(variants, SAMPLES)):
         if call.layout == "channels_last" and call.shape[1] == 1:
             continue
         resizes = call.operator == "interpolate" and not call.backward
         copies = resizes and call.arguments["mode"] == "nearest"
         any_type = copies or ("max" in call.operator and not call.backward)
-        for dtype in (*FLOATS, *(INTEGERS if any_type else ("uint8",) if resizes else ())):
+        for dtype in (*FLOATS, *(INTEGERS if any_type else SUMMED_INTEGERS if resizes else ())):
             yield "type", Trial(replace(call, dtype=dtype)), Trial(call)
         for dtype in () if call.backward else ("float32", "uint8") if resizes else ("float32",):
             typed = replace(call, dtype=dtype)
@@ -220,11 +258,28 @@ def neighbours(growth: float) -> Iterator[tuple[str, Trial, Trial]]:
                     yield "view", Trial(typed, view), Trial(typed)
 
 
+def image_jumps(limit: float, growth: float) -> Iterator[str]:
+    """Shrinks ever larger PIL images, which Pillow keeps in several blocks from 16 MiB on."""
+    earlier = math.inf
+    for side in steps(1000, 10_400, growth):
+        image = Image.new("RGB", (side, side), "teal")
+        tracemalloc.start()
+        start = time.process_time_ns()
+        tilefold.resize_image(image, (4, 4))
+        ns_per_pixel = (time.process_time_ns() - start) / side**2
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        if ns_per_pixel > limit * earlier or peak_bytes > 64 << 20:
+            ratio = ns_per_pixel / earlier
+            yield f"{ratio:5.1f}x  a PIL image of {side}x{side}, in {peak_bytes >> 20} MiB"
+        earlier = ns_per_pixel
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--limit", type=float, default=3, help="the ratio that is a jump")
     parser.add_argument("--growth", type=float, default=1.25, help="from one step to the next")
-    parser.add_argument("--kind", choices=("step", "type", "view"), help="by default, all")
+    parser.add_argument("--kind", choices=("step", "type", "view", "image"), help="by default, all")
     parser.add_argument("--match", default="", help="only calls whose notation has this text")
     options = parser.parse_args()
 
@@ -239,9 +294,14 @@ def main() -> int:
         ratio = timer.ratio(trial, neighbour, options.limit)
         if kind == "step" and ratio < 1:
             ratio, trial, neighbour = 1 / ratio, neighbour, trial
-        if ratio > options.limit * (2 if trial.call.dtype.endswith("64") else 1):
+        sums_in_8_bytes = trial.call.dtype.endswith("64") or trial.call.dtype == "int32"
+        if ratio > options.limit * (2 if sums_in_8_bytes and kind == "type" else 1):
             jumps += 1
             tqdm.write(f"{ratio:5.1f}x  {trial}" + (f"\n   over {neighbour}" * (kind == "step")))
+    if options.kind in (None, "image") and not options.match:
+        for line in image_jumps(options.limit, options.growth):
+            jumps += 1
+            print(line)
     print(f"{jumps} jumps of over {options.limit:g}x among {len(pairs)} pairs of neighbours.")
     return 1 if jumps else 0
 

@@ -45,7 +45,7 @@ class Setter {
     for (const std::string_view item : split_at_commas(expect<std::string_view>("text"))) {
       modes.push_back(choice_named<Mode>(item));
     }
-    option.op.mode = modes.axes() == 1 ? modes[0] : Mode{};
+    option.op.mode = modes.axes() == 1 ? modes[0] : Op{}.mode;
     option.op.modes = modes.axes() == 1 ? PerAxis<Mode>{} : modes;
   }
   // Setting any of ONNX's rules puts all of them in force.

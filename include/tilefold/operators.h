@@ -223,6 +223,7 @@ struct InterpolateArgmax {
   bool align_corners = false;
   bool antialias = false;
   DType dtype = DType::int64;  ///< Of the output: an integer type that holds every channel's index.
+  PerAxis<Mode> modes{};  ///< In place of `mode`, as in `Interpolate`. So too in the next three.
 
   bool operator==(const InterpolateArgmax&) const = default;
 };
@@ -235,18 +236,21 @@ struct InterpolateThreshold {
   bool align_corners = false;
   bool antialias = false;
   double threshold = 0;
+  PerAxis<Mode> modes{};
 
   bool operator==(const InterpolateThreshold&) const = default;
 };
 
-/// Resizes integer labels as if each label's 0/1 mask were resized and the largest taken. The
-/// smallest label wins a tie.
+/// Resizes integer labels as if each label's 0/1 mask were resized and the largest taken. A tie
+/// goes to the label that `Mode::nearest_exact` picks, if that is among the tied, or else the
+/// smallest.
 struct InterpolateLabels {
   Extents size{};
   PerAxis<double> scale_factor{};
   Mode mode = Mode::linear;
   bool align_corners = false;
   bool antialias = false;
+  PerAxis<Mode> modes{};
 
   bool operator==(const InterpolateLabels&) const = default;
 };
@@ -264,6 +268,7 @@ struct InterpolateCrossEntropy {
   Reduction reduction = Reduction::mean;
   double label_smoothing = 0;
   DType target_dtype = DType::int64;
+  PerAxis<Mode> modes{};
 
   bool operator==(const InterpolateCrossEntropy&) const = default;
 };
@@ -299,7 +304,7 @@ enum class ImageFilter : std::uint8_t { nearest, box, bilinear, hamming, bicubic
 /// Whose pixels to give.
 enum class ImageLibrary : std::uint8_t {
   pillow,     ///< Pillow 13's `Image.resize`.
-  pillow_12,  ///< Pillow 12.0's, which always takes the width first.
+  pillow_12,  ///< That of Pillow 11.3 to 12.1, which always takes the width first.
   torch,      ///< PyTorch's `interpolate` on uint8.
 };
 

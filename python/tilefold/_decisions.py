@@ -1,5 +1,6 @@
 """A resize whose values are reduced at once, to labels or to a loss, and never stored."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tilefold import _loss
@@ -12,7 +13,7 @@ def interpolate_argmax(
     x: Array,
     size: Extents | None = None,
     scale_factor: Factors | None = None,
-    mode: str = "linear",
+    mode: str | Sequence[str] = "linear",
     align_corners: bool | None = None,
     antialias: bool = False,
     dtype: Any = "int64",
@@ -34,7 +35,7 @@ def interpolate_threshold(
     x: Array,
     size: Extents | None = None,
     scale_factor: Factors | None = None,
-    mode: str = "linear",
+    mode: str | Sequence[str] = "linear",
     align_corners: bool | None = None,
     antialias: bool = False,
     threshold: float = 0.0,
@@ -51,7 +52,7 @@ def interpolate_labels(
     labels: Array,
     size: Extents | None = None,
     scale_factor: Factors | None = None,
-    mode: str = "linear",
+    mode: str | Sequence[str] = "linear",
     align_corners: bool | None = None,
     antialias: bool = False,
     *,
@@ -60,8 +61,9 @@ def interpolate_labels(
 ) -> Array:
     """Resizes integer labels as if each label's 0/1 mask were resized and the largest taken.
 
-    The smallest label wins a tie. Labels may be any values, and their number costs nothing. All
-    axes are kept, so a map without batch and channel axes needs a tuple.
+    A tie goes to the label that "nearest-exact" picks, if that is among the tied ones, and else to
+    the smallest. Labels may be any values, and their number costs nothing. All axes are kept, so a
+    map without batch and channel axes needs a tuple.
     """
     resize = (size, scale_factor, mode, align_corners, antialias)
     return apply(("interpolate_labels", *resize), labels, channel_axis, out)
@@ -70,7 +72,7 @@ def interpolate_labels(
 def interpolate_cross_entropy(
     x: Array,
     target: AnyArray,
-    mode: str = "linear",
+    mode: str | Sequence[str] = "linear",
     align_corners: bool | None = None,
     weight: AnyArray | None = None,
     ignore_index: int = -100,
@@ -94,7 +96,7 @@ def interpolate_cross_entropy_backward(
     grad: AnyArray | float,
     x: Array,
     target: AnyArray,
-    mode: str = "linear",
+    mode: str | Sequence[str] = "linear",
     align_corners: bool | None = None,
     weight: AnyArray | None = None,
     ignore_index: int = -100,

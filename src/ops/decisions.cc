@@ -11,7 +11,14 @@ namespace {
 
 using Rule = ResizedDecision::Rule;
 
-WeightedSum describe_resize(const Interpolate& resize, const Problem& problem, Work& work) {
+template <class Options>
+WeightedSum describe_resize(Interpolate resize, const Options& options, const Problem& problem,
+                            Work& work) {
+  resize.size = options.size;
+  resize.align_corners = options.align_corners;
+  resize.modes = options.modes;
+  // Beside `modes`, each operator's `mode` must have its own default.
+  if (!options.modes.given() || options.mode != Options{}.mode) resize.mode = options.mode;
   check_options(resize, work);
   read_input_shape(problem, work);
   return resize_sum(resize, work);
@@ -20,12 +27,8 @@ WeightedSum describe_resize(const Interpolate& resize, const Problem& problem, W
 template <class Options>
 WeightedSum describe_forward_resize(const Options& options, const Problem& problem, Work& work) {
   if (work.direction == Direction::backward) fail(work.operator_name, "has no backward pass");
-  return describe_resize({.size = options.size,
-                          .scale_factor = options.scale_factor,
-                          .mode = options.mode,
-                          .align_corners = options.align_corners,
-                          .antialias = options.antialias},
-                         problem, work);
+  return describe_resize({.scale_factor = options.scale_factor, .antialias = options.antialias},
+                         options, problem, work);
 }
 
 void reduce_classes(const Problem& problem, Work& work) {
@@ -80,9 +83,14 @@ void describe(const InterpolateLabels& options, const Problem& problem, Work& wo
   const WeightedSum resize = describe_forward_resize(options, problem, work);
   if (resize.is_copy()) {
     work.kind = resize;  // A lone tap wins every vote.
-  } else {
-    work.kind = ResizedDecision{resize.maps, Rule::vote, work.dtype};
+    return;
   }
+  ResizedDecision vote{resize.maps, Rule::vote, work.dtype};
+  const WeightedSum nearest = resize_sum(
+      {.size = options.size, .scale_factor = options.scale_factor, .mode = Mode::nearest_exact},
+      work);
+  for (int axis = 0; axis < kMaxSpatialAxes; ++axis) vote.nearest[axis] = nearest.maps[axis].rule;
+  work.kind = vote;
 }
 
 void describe(const InterpolateCrossEntropy& options, const Problem& problem, Work& work) {
@@ -95,9 +103,7 @@ void describe(const InterpolateCrossEntropy& options, const Problem& problem, Wo
     fail(work.operator_name, "label_smoothing must be from 0 to 1, got {}",
          options.label_smoothing);
   }
-  const WeightedSum resize = describe_resize(
-      {.size = options.size, .mode = options.mode, .align_corners = options.align_corners}, problem,
-      work);
+  const WeightedSum resize = describe_resize({}, options, problem, work);
   reduce_classes(problem, work);
   work.kind = ResizedLoss{resize.maps, options.target_dtype, options.ignore_index,
                           options.reduction, options.label_smoothing};
@@ -113,6 +119,7 @@ void adopt_target(Problem& problem, const ConstTensorView& target) {
   int axes = input.size() - 2;
   if (loss->mode == Mode::bilinear || loss->mode == Mode::bicubic) axes = 2;
   if (loss->mode == Mode::trilinear || loss->mode == Mode::tricubic) axes = 3;
+  if (loss->modes.axes() > 0) axes = loss->modes.axes();
   if (axes < 1 || axes >= input.size() || target.shape.size() != input.size() - 1) {
     fail(name_of(problem.op),
          "input {} and target {} must have the axes (batch, classes, spatial...) and (batch, "

@@ -145,7 +145,7 @@ template <class Op>
 void visit_arguments(Op& op, auto& visit) {
   visit("size", op.size);
   visit("scale_factor", op.scale_factor);
-  visit("mode", op.mode);
+  visit("mode", ModeOption<Op>{op});
   visit("align_corners", op.align_corners);
   visit("antialias", op.antialias);
   if constexpr (MaybeConst<Op, InterpolateArgmax>) visit("dtype", op.dtype);
@@ -154,7 +154,7 @@ void visit_arguments(Op& op, auto& visit) {
 // The last two are for plans. The function finds them in its target.
 template <MaybeConst<InterpolateCrossEntropy> Op>
 void visit_arguments(Op& op, auto& visit) {
-  visit("mode", op.mode);
+  visit("mode", ModeOption<Op>{op});
   visit("align_corners", op.align_corners);
   visit("ignore_index", op.ignore_index);
   visit("reduction", op.reduction);

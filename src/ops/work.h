@@ -80,12 +80,24 @@ struct ResizedDecision {
   enum class Rule : std::uint8_t {
     argmax,     // The first NaN over the channels, or else the first of the largest.
     threshold,  // The value, rounded to the source's type, is above `threshold`.
-    vote,       // The least of the source values whose taps have the largest total weight.
+    vote,       // The source value whose taps have the largest total weight.
   };
   AxisMaps resize{};
   Rule rule = Rule::argmax;
   DType result_dtype = DType::int64;
   double threshold = 0;  // Rounded to the source's type.
+  // The same resize by nearest-exact. A tied vote goes to the value that it picks, the *favourite*,
+  // if that is among the tied values, and else to the least of them.
+  std::array<AxisRule, kMaxSpatialAxes> nearest{};
+
+  // Where a result's favourite lies. With aligned corners, a shrink's pick can be outside the
+  // result's taps, and then the closest tap stands in.
+  TILEFOLD_HOST_DEVICE int64_t favourite_source(int axis, int64_t result) const {
+    const AxisMap& map = resize[axis];
+    const Run taps = map.run(result);
+    const int64_t pick = nearest[axis].run(result + map.result_origin).first - map.source_origin;
+    return clamped(pick, taps.first, taps.first + taps.count - 1);
+  }
 };
 
 // At a position with the target t, resized scores s and class weights w, the loss is

@@ -83,9 +83,12 @@ struct Case {
   Case(Random& random, bool takes_antialias, int64_t most_channels) : exact(random.one_in(3)) {
     const int64_t axes = random.between(1, 3);
     shape = {random.between(1, 2), random.between(1, most_channels)};
+    // Enough for several blocks of classes. The reference is slow, so these are on few places.
+    const bool has_blocks = most_channels > 2 && axes < 3 && random.one_in(12);
+    if (has_blocks) shape = {1, random.between(2100, 2400)};
     const bool enlarges = !random.one_in(3);
     for (int64_t axis = 0; axis < axes; ++axis) {
-      const int64_t most = axis == axes - 1 ? 40 / axes : 8 / axes;
+      const int64_t most = axis == axes - 1 && !has_blocks ? 40 / axes : 8 / axes;
       const int64_t small = random.between(1, most / 2);
       const int64_t large =
           exact ? small << random.between(1, 2) : random.between(small, 4 * small + 1);
@@ -98,6 +101,12 @@ struct Case {
     const bool blends = resize.mode == Mode::linear || resize.mode == Mode::cubic;
     resize.align_corners = !exact && blends && random.one_in(3);
     resize.antialias = !exact && blends && takes_antialias && random.one_in(3);
+    if (!exact && random.one_in(4)) {
+      resize.modes.push_back(std::exchange(resize.mode, Mode::nearest));
+      while (resize.modes.axes() < axes) {
+        resize.modes.push_back(random.pick({Mode::nearest_exact, Mode::linear, Mode::area}));
+      }
+    }
     layout = kLayouts[random.between(0, 1)];
     dtype = random.one_in(2) ? DType::float32 : kFloats[random.between(0, 3)];
   }
@@ -105,7 +114,8 @@ struct Case {
   template <class Op>
   Problem problem(Op op) const {
     op.size = resize.size;
-    op.mode = resize.mode;
+    if (!resize.modes.given()) op.mode = resize.mode;
+    op.modes = resize.modes;
     op.align_corners = resize.align_corners;
     if constexpr (requires { op.antialias; }) op.antialias = resize.antialias;
     return {op, shape, dtype, layout};
@@ -156,7 +166,8 @@ TEST(Decision, ArgmaxPicksTheFirstNaNOrTheFirstOfTheLargest) {
   Random random(1);
   for (int round = 0; round < 250; ++round) {
     const Case of(random, true, 20);
-    const DType dtype = random.pick({DType::int64, DType::uint8, DType::int16, DType::uint32});
+    const DType narrow = of.shape[1] <= 256 ? DType::uint8 : DType::uint16;
+    const DType dtype = random.pick({DType::int64, narrow, DType::int16, DType::uint32});
     Tensor input(of.dtype, of.shape, random_arrangement(random), of.layout);
     input.set_values(random_scores(of, random, false));
     Tensor output(dtype, of.target_shape(), random_arrangement(random), Layout::channels_first, -1);
@@ -238,6 +249,13 @@ TEST(Decision, LabelsAreTheLargestOfTheResizedMasks) {
                              [&](double one) { return one == label ? 1 : 0; });
       shares.emplace_back(label, of.resized(mask).values);
     }
+    const Interpolate nearest{.size = of.resize.size, .mode = Mode::nearest_exact};
+    const std::vector<double> favourites =
+        reference({nearest, of.shape, DType::float64}, {labels}).values;
+    // Otherwise nearest-exact may pick what is not a tap.
+    const bool favourite_is_known =
+        of.resize.modes.value_or(0, of.resize.mode) != Mode::nearest &&
+        (!of.resize.align_corners || element_count(of.resized_shape()) >= input.size());
     ASSERT_NO_FATAL_FAILURE(
         for_each_way(of.problem(InterpolateLabels{}), {input.view(), output.view()}, output, [&] {
           const std::vector<double> chosen = output.values();
@@ -247,7 +265,9 @@ TEST(Decision, LabelsAreTheLargestOfTheResizedMasks) {
             ASSERT_TRUE(winner != shares.end()) << chosen[index] << " at " << index;
             for (auto other = shares.begin(); other != shares.end(); ++other) {
               const double lead = winner->second[index] - other->second[index];
-              ASSERT_GT(lead, other < winner ? 1e-13 : -2e-6) << "at " << index;
+              const bool wins_ties = favourite_is_known && winner->first != favourites[index] &&
+                                     (other < winner || other->first == favourites[index]);
+              ASSERT_GT(lead, wins_ties ? 1e-13 : -2e-6) << "at " << index;
             }
           }
         }));
@@ -307,11 +327,12 @@ TEST(Decision, CrossEntropyAndItsGradientAreThoseOfTheResizedScores) {
   Random random(4);
   for (int round = 0; round < 120; ++round) {
     const Case of(random, false, 20);
+    const DType narrow = of.shape[1] <= 256 ? DType::uint8 : DType::uint16;
     const InterpolateCrossEntropy op{
         .ignore_index = random.pick<int64_t>({100, 0}),
         .reduction = static_cast<Reduction>(random.between(0, 2)),
         .label_smoothing = random.pick({0.0, 0.0, 0.25}),
-        .target_dtype = random.pick({DType::int64, DType::uint8, DType::int32})};
+        .target_dtype = random.pick({DType::int64, narrow, DType::int32})};
     const auto filled = [&](DType dtype, const Shape& shape, const std::function<double()>& draw) {
       Tensor tensor(dtype, shape, shape.empty() ? Arrangement{} : random_arrangement(random),
                     Layout::channels_first, -1);

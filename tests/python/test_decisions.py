@@ -105,19 +105,141 @@ def test_the_loss_has_the_same_bits_on_any_number_of_cores():
     assert len(results) == 1
 
 
-def test_ties_go_to_the_first_class_and_the_smallest_label():
+def test_ties_go_to_the_first_class():
     x = classes(3, 2, 12, 9, 20).float()
     assert torch.equal(argmax(x, scale_factor=4), resized(x, (36, 80)).argmax(1))
     assert not argmax(torch.ones(1, 9, 5, 5), (17, 23)).any()
-    assert resize_labels(np.array([[9, 4], [4, 9]]), (1, 1)).item() == 4
-    halves = np.array([[7, 7, 2], [7, 2, 2]], np.uint8)
-    for window in (halves, halves[::-1], halves.T):
-        assert resize_labels(window, (1, 1), mode="area").item() == 2
+
+
+@pytest.mark.parametrize("template", ["strips", "big_window", "simt"])
+def test_tied_labels_go_to_what_nearest_exact_picks_or_else_the_smallest(template):
+    def vote(labels, size, **options):
+        labels = np.array(labels)
+        plan = tilefold.plan(
+            "interpolate_labels",
+            labels.shape,
+            size=size,
+            dtype="int64",
+            template=template,
+            **options,
+        )
+        return plan(labels).tolist()
+
+    assert vote([0, 1, 1, 0], (2,)) == [1, 0]
+    assert vote([[9, 4], [4, 9]], (1, 1)) == [[9]]
+    assert vote([[7, 7, 2], [7, 2, 2]], (1, 1), mode="area") == [[2]]
+    assert vote([[2, 2, 7], [2, 7, 7]], (1, 1), mode="area") == [[7]]
+    assert vote([8, 8, 1, 5, 5], (1,), mode="area") == [5]
+    assert vote([[3, 3], [3, 1]], (1, 1)) == [[3]]
+    distinct = np.random.default_rng(0).permutation(48 * 160).reshape(48, 160)
+    for size, mode in [((24, 80), "linear"), ((6, 20), "area")]:
+        nearest = tilefold.interpolate(distinct, size, mode="nearest-exact")
+        assert vote(distinct, size, mode=mode) == nearest.tolist()
+
+
+def test_halving_labels_keeps_the_volume_of_thin_structures():
+    labels = np.zeros((64, 64, 64), np.uint8)
+    labels[:, 5:9] = 1
+    assert resize_labels(labels, (32, 32, 32)).sum() * 8 == labels.sum()
+
+
+def test_chunks_of_labels_break_ties_as_the_whole_array_does():
+    labels = classes(5, 40, 60).numpy()
+    chunked = dask.array.from_array(labels, chunks=(7, 13))
+    np.testing.assert_array_equal(resize_labels(chunked, (20, 30)), resize_labels(labels, (20, 30)))
+
+
+@pytest.mark.parametrize(
+    "modes", [("nearest-exact", "linear", "linear"), ("linear", "area", "cubic")]
+)
+def test_each_axis_may_have_its_own_mode(modes):
+    x, size = noise(2, 5, 4, 6, 7).double().numpy(), (9, 11, 17)
+    scores = tilefold.interpolate(x, size, mode=modes)
+    target = scores.argmax(1)
+    np.testing.assert_array_equal(argmax(x, size, mode=modes), target)
+    np.testing.assert_array_equal(threshold(x, size, mode=modes), scores > 0)
+
+    labels = x.argmax(1, keepdims=True)
+    masks = (labels == np.arange(5).reshape(5, 1, 1, 1)).astype(float)
+    shares = tilefold.interpolate(masks, size, mode=modes)
+    won = np.take_along_axis(shares, resize_labels(labels, size, mode=modes), 1)
+    np.testing.assert_allclose(won, shares.max(1, keepdims=True), atol=1e-5)
+
+    tensor = torch.from_numpy(scores).requires_grad_()
+    loss = functional.cross_entropy(tensor, torch.from_numpy(target))
+    loss.backward()
+    np.testing.assert_allclose(cross_entropy(x, target, modes), loss.item())
+    unbatched = cross_entropy(x[0], target[0], modes)
+    np.testing.assert_allclose(unbatched, cross_entropy(x[:1], target[:1], modes))
+    np.testing.assert_allclose(
+        tilefold.interpolate_cross_entropy_backward(1.0, x, target, modes),
+        tilefold.interpolate_backward(tensor.grad.numpy(), x.shape, size, mode=modes),
+        atol=1e-14,
+    )
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "options"),
+    [
+        (
+            "interpolate_labels",
+            (5928, 5928),
+            {"size": (64, 64), "antialias": True, "dtype": "uint8"},
+        ),
+        ("interpolate_labels", (10**8,), {"size": (3,), "antialias": True, "dtype": "int64"}),
+        ("interpolate_argmax", (1, 19, 8000, 8000), {"size": (8, 8), "antialias": True}),
+        ("interpolate_argmax", (1, 100_000, 16, 16), {"size": (64, 64)}),
+        ("interpolate_cross_entropy", (1, 10_000, 16, 16), {"size": (64, 64), "backward": True}),
+        ("interpolate_cross_entropy", (1, 100_000, 4, 4, 4), {"size": (9, 9, 9), "backward": True}),
+    ],
+)
+def test_wide_windows_and_many_classes_do_not_fall_to_the_last_resort(operator, shape, options):
+    assert tilefold.plan(operator, shape, **options).template != "simt"
+
+
+@pytest.mark.parametrize("template", ["strips", "big_window"])
+def test_a_wide_window_over_many_labels(template):
+    labels = classes(60, 96, 400).numpy()
+    options = {"size": (4, 19), "mode": "linear", "antialias": True}
+    shares = tilefold.interpolate((labels == np.arange(60)[:, None, None]).astype(float), **options)
+    plan = tilefold.plan(
+        "interpolate_labels", labels.shape, dtype="int64", template=template, **options
+    )
+    won = np.take_along_axis(shares, plan(labels)[None], 0)[0]
+    np.testing.assert_allclose(won, shares.max(0), atol=3e-6)
+
+
+def test_one_window_may_hold_more_labels_than_the_hash_table():
+    labels = np.arange(400_000)
+    labels[[5, 399_000]] = 77_777
+    assert resize_labels(labels, (1,), mode="area").item() == 77_777
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_blocks_of_classes_give_what_pytorch_gives(smoothing):
+    x = noise(1, 6000, 5, 6)
+    target = classes(3000, 1, 10, 19) + 3000
+    if not smoothing:
+        x[:, :2500] = -1e30
+    assert (
+        "classes_at_once" in tilefold.plan("interpolate_argmax", x.shape, size=(10, 19)).explain()
+    )
+    assert torch.equal(argmax(x, (10, 19)), resized(x, (10, 19)).argmax(1))
+    options = {"weight": noise(6000).abs(), "label_smoothing": smoothing}
+    wanted = functional.cross_entropy(resized(x.requires_grad_(), (10, 19)), target, **options)
+    (gradient,) = torch.autograd.grad(wanted, x)
+    x = x.detach()
+    if not smoothing:
+        x[:, :2500] = -torch.inf
+    torch.testing.assert_close(cross_entropy(x, target, **options), wanted)
+    ours = tilefold.interpolate_cross_entropy_backward(1.0, x, target, **options)
+    torch.testing.assert_close(ours, gradient, atol=1e-7, rtol=1e-4)
+    assert cross_entropy(torch.full_like(x, -torch.inf), target).isnan()
 
 
 def test_labels_are_never_invented():
     labels = np.array([0, 0, 200, 200], np.uint8)
-    assert resize_labels(labels, (9,), mode="cubic").tolist() == [0] * 5 + [200] * 4
+    assert resize_labels(labels, (9,), mode="cubic").tolist() == [0] * 4 + [200] * 5
     assert resize_labels(labels > 0, (8,)).tolist() == [False] * 4 + [True] * 4
     assert resize_labels(labels, (2,), mode="nearest").tolist() == [0, 200]
 

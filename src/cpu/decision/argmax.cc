@@ -45,9 +45,14 @@ class ArgmaxStage final : public decision::StripStage {
       : StripStage(kernel.plan()), scores_(kernel, scores), prunes_(can_prune(plan().maps())) {}
 
   void run(const StageCall& call) override {
+    plan().for_each_block([&](Range block) { run_block(call, block); });
+  }
+
+ private:
+  void run_block(const StageCall& call, Range block) {
     const Tile& tile = call.tile;
-    const decision::StripScratch layout(plan(), extent_of(call.sources));
-    scores_.start_tile(tile, call.sources, call.scratch, layout);
+    const decision::StripScratch layout(plan(), tile, call.sources);
+    scores_.start_tile(tile, call.sources, block, call.scratch, layout);
     sources_ = call.sources;
     winners_ = reinterpret_cast<Index*>(call.scratch + layout.winners);
     const View& result = call.result.view;
@@ -64,8 +69,7 @@ class ArgmaxStage final : public decision::StripStage {
     }
   }
 
- private:
-  // It pays where the sources of a slice are much fewer than its outputs.
+  // Pruning pays where the sources of a slice are much fewer than its outputs.
   static bool can_prune(const AxisMaps& maps) {
     const auto is_convex = [](const AxisMap& map) {
       return map.max_taps() <= 2 && (map.rule.kind != AxisRule::Kind::filter ||
@@ -94,17 +98,36 @@ class ArgmaxStage final : public decision::StripStage {
     return best;
   }
 
-  static HWY_INLINE Vector<Index> winner_of(const Blend<Real>& blend, Classes classes) {
+  // Unlike `first_largest`, it lets the first NaN win.
+  static HWY_INLINE Best winner_of(const Blend<Real>& blend, Classes classes) {
     const Tag<Index> indices;
-    const Best best = first_largest(blend, kWide, classes);
-    if (hn::AllTrue(Tag<Real>(), is_number(best.sum, best.sum))) return best.index;
-    auto winner = best.index;
+    Best best = first_largest(blend, kWide, classes);
+    if (hn::AllTrue(Tag<Real>(), is_number(best.sum, best.sum))) return best;
     for (int64_t position = std::ssize(classes) - 1; position >= 0; --position) {
       const auto score = blend.at(position * kWide);
-      winner = hn::IfThenElse(hn::RebindMask(indices, is_number(score, score)), winner,
-                              hn::Set(indices, classes[position]));
+      best.score = hn::IfThenElse(is_number(score, score), best.score, score);
+      best.index = hn::IfThenElse(hn::RebindMask(indices, is_number(score, score)), best.index,
+                                  hn::Set(indices, classes[position]));
     }
-    return winner;
+    return best;
+  }
+
+  // The winner of this block and all the earlier ones.
+  HWY_INLINE Vector<Index> winner_so_far(Best best) {
+    const Tag<Real> tag;
+    const Tag<Index> indices;
+    Real* const carried = scores_.next_carried();
+    best.index = hn::Add(best.index, hn::Set(indices, static_cast<Index>(scores_.block().begin)));
+    if (!scores_.is_first_block()) {
+      const auto earlier = hn::Load(tag, carried);
+      const auto wins = hn::AndNot(hn::Le(best.score, earlier), is_number(earlier, earlier));
+      best.score = hn::IfThenElse(wins, best.score, earlier);
+      best.index = hn::IfThenElse(hn::RebindMask(indices, wins), best.index,
+                                  hn::BitCast(indices, hn::Load(tag, carried + kWide)));
+    }
+    hn::Store(best.score, tag, carried);
+    hn::Store(hn::BitCast(tag, best.index), tag, carried + kWide);
+    return best.index;
   }
 
   Index* winners_at(int64_t y, int64_t x) const {
@@ -160,14 +183,14 @@ class ArgmaxStage final : public decision::StripStage {
     auto limit = hn::Set(tag, -kInfinity);
     for (int index = 0; index < std::ssize(leaders); ++index) {
       const auto score = hn::LoadU(
-          tag, sources + leaders[index < count ? index : index - count] * scores_.pitch());
+          tag, sources + leaders[index < count ? index : lesser(index - count, count - 1)] *
+                             scores_.pitch());
       mean = hn::MulAdd(score, hn::Set(tag, Real(0.25)), mean);
       limit = hn::Max(limit, score);
     }
     return hn::Min(mean, limit);
   }
 
-  // For two or more leaders.
   Classes find_candidates(int64_t upper, int64_t lower, const Leaders& leaders, int count) const {
     const Tag<Real> tag;
     const auto [first, span] = scores_.strip().pairs[0];
@@ -177,7 +200,7 @@ class ArgmaxStage final : public decision::StripStage {
     const auto mean_below = mean_of(below, leaders, count);
     const auto inside = hn::FirstN(tag, span);
     const int64_t pitch = scores_.pitch();
-    const int64_t classes = plan().classes;
+    const int64_t classes = scores_.block().size();
     Index* const candidates = scores_.spare_classes();
     Index* end = candidates;
     for (Index index = 0; index < classes; ++index) {
@@ -191,6 +214,7 @@ class ArgmaxStage final : public decision::StripStage {
 
   void decide_strip(Range rows, int64_t columns, Index* to, int64_t row_stride) {
     const decision::RowTable<Real>& table = scores_.tables().height();
+    const bool has_blocks = plan().has_blocks();
     constexpr int64_t kFewestToSift = 8;  // Fewer classes are resized sooner than sifted.
     for (int64_t y = rows.begin; y < rows.end;) {
       const int64_t upper = table.taps_of(y).front().source;
@@ -201,17 +225,18 @@ class ArgmaxStage final : public decision::StripStage {
       }
       Leaders leaders{};
       const int count = prunes_ ? find_leaders(upper, lower, leaders) : 0;
-      if (count == 1) {
+      if (count == 1 && !has_blocks) {
         for (; y < end; ++y, to += row_stride)
           store_integers(hn::Set(Tag<Index>(), leaders[0]), columns, to);
         continue;
       }
-      const bool sifts = count > 1 && plan().classes >= kFewestToSift && end - y > 1;
+      const bool sifts = count > 0 && plan().block >= kFewestToSift && end - y > 1;
       const Classes classes =
           sifts ? find_candidates(upper, lower, leaders, count) : scores_.all_classes();
       if (sifts) scores_.forget_rows();
       for (; y < end; ++y, to += row_stride) {
-        store_integers(winner_of(scores_.resize(table.taps_of(y), classes), classes), columns, to);
+        const Best best = winner_of(scores_.resize(table.taps_of(y), classes), classes);
+        store_integers(has_blocks ? winner_so_far(best) : best.index, columns, to);
       }
       if (sifts) scores_.forget_rows();
     }

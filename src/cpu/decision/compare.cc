@@ -50,7 +50,7 @@ Admission admit_compare(const Request& request) {
   resize.kind = WeightedSum{decision->resize};
   Admission best = Declined{"no vector template takes the resize in one round of tiles"};
   for (const auto admit : {admit_gather_all_hw, admit_gather_cut_h, admit_rows, admit_channels_last,
-                           admit_small_window, admit_big_window}) {
+                           admit_small_window, cpu::admit_big_window}) {
     Admission admission = admit({request.problem, resize, request.platform}, std::nullopt);
     const auto* admitted = std::get_if<Admitted>(&admission);
     if (admitted == nullptr || pipeline_of(*admitted->kernel) == nullptr) continue;

@@ -3,14 +3,16 @@
 // A tile's labels first become 32-bit codes in the same order. Each lane then goes through the
 // codes of its own taps, from the least up, and adds each one's weights. So the work depends on how
 // many labels meet at an output, and not on how many there are; and taps that agree need none.
+// Where a wide window holds many labels, each lane counts its taps in a hash table instead.
 #include <algorithm>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "cpu/decision/epilogues.h"
 #include "cpu/decision/strips.h"
 #include "cpu/decision/targets.h"
-#include "simt/decision/decide.h"
+#include "cpu/decision/votes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/decision/labels.cc"
@@ -77,16 +79,26 @@ void encode(const View& box, int64_t pitch, int32_t* __restrict codes,
   }
 }
 
-// Labels are offered in rising order, so the smallest wins a tie.
+// `simt::decision::Ballot` in each lane, for labels that are offered in rising order.
 struct Ballot {
-  Vector<int32_t> winner;
-  Vector<float> to_beat;
+  Vector<int32_t> favourite;
+  Vector<int32_t> leader = favourite;
+  Vector<float> to_beat = hn::Zero(Tag<float>());  // The leader's total, and the margin of a tie.
+  Vector<float> favourite_total = hn::Zero(Tag<float>());
 
   HWY_INLINE void offer(Vector<int32_t> code, Vector<float> total) {
     const auto wins = hn::Gt(total, to_beat);
     const auto margin = hn::Set(Tag<float>(), simt::decision::kTiedVotes<float>);
-    winner = hn::IfThenElse(hn::RebindMask(Tag<int32_t>(), wins), code, winner);
+    leader = hn::IfThenElse(hn::RebindMask(Tag<int32_t>(), wins), code, leader);
     to_beat = hn::IfThenElse(wins, hn::Add(total, margin), to_beat);
+    favourite_total = hn::IfThenElse(hn::RebindMask(Tag<float>(), hn::Eq(code, favourite)), total,
+                                     favourite_total);
+  }
+
+  HWY_INLINE Vector<int32_t> winner() const {
+    const auto margins = hn::Set(Tag<float>(), 2 * simt::decision::kTiedVotes<float>);
+    const auto ties = hn::Ge(hn::Add(favourite_total, margins), to_beat);
+    return hn::IfThenElse(hn::RebindMask(Tag<int32_t>(), ties), favourite, leader);
   }
 };
 
@@ -94,6 +106,8 @@ class VoteStage final : public decision::StripStage {
   using Strip = decision::ColumnTable<float>::Strip;
   using Taps = ResizedScores<float>::Taps;
   using Codes = Vector<int32_t>;
+  // For each source row, `fetch` leaves these vectors, of which the taps are several.
+  enum Fetched : std::uint8_t { kLeast, kGreatest, kFavourite, kTaps };
 
  public:
   VoteStage(const decision::StripKernel& kernel, decision::Codebook& codebook)
@@ -104,7 +118,7 @@ class VoteStage final : public decision::StripStage {
 
   void run(const StageCall& call) override {
     const Tile& tile = call.tile;
-    const decision::StripScratch layout(plan(), extent_of(call.sources));
+    const decision::StripScratch layout(plan(), tile, call.sources);
     auto* const box = reinterpret_cast<int32_t*>(call.scratch + layout.box);
     fetched_ = reinterpret_cast<int32_t*>(call.scratch + layout.taps);
     sources_ = call.sources;
@@ -112,16 +126,21 @@ class VoteStage final : public decision::StripStage {
     decision::with_integer(plan().work.dtype, [&](auto label) {
       encode<decltype(label)>(call.source.view, layout.pitch, box, codebook_);
     });
+    find_favourites(tile);
     const View& result = call.result.view;
     for (int64_t x = tile[kWidth].begin; x < tile[kWidth].end; x += kWide) {
       const Strip strip = tables_.width().strip_at<kWide>(x);
-      fetch(strip, box, layout.pitch);
+      fetch(strip, &favourites_[2][x - tile[kWidth].begin], box, layout.pitch);
       for (int64_t z = tile[kDepth].begin; z < tile[kDepth].end; ++z) {
         const Taps depths = tables_.depth().taps_of(z);
+        const int32_t* slice =
+            row_at(favourites_[0][z - tile[kDepth].begin], sources_[kHeight].begin);
         int32_t* to = reinterpret_cast<int32_t*>(result.data) + (x - tile[kWidth].begin) +
                       (z - tile[kDepth].begin) * result.strides[kDepth];
         for (int64_t y = tile[kHeight].begin; y < tile[kHeight].end; ++y) {
-          store_integers(vote(depths, tables_.height().taps_of(y), strip.weights),
+          const int64_t row = favourites_[1][y - tile[kHeight].begin] - sources_[kHeight].begin;
+          const int32_t* favourite = slice + (row * (kTaps + taps_) + kFavourite) * kWide;
+          store_integers(vote(depths, tables_.height().taps_of(y), strip.weights, favourite),
                          tile[kWidth].end - x, to);
           to += result.strides[kHeight];
         }
@@ -130,29 +149,51 @@ class VoteStage final : public decision::StripStage {
   }
 
  private:
-  // For each source row: the least of each lane's taps, the greatest, and then the taps.
-  void fetch(const Strip& strip, const int32_t* row, int64_t pitch) const {
+  void find_favourites(const Tile& tile) {
+    const auto& decision = std::get<ResizedDecision>(plan().work.kind);
+    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+      const Range outputs = tile[kDepth + axis];
+      if (std::exchange(favourites_for_[axis], outputs) == outputs) continue;
+      favourites_[axis].clear();
+      for (int64_t output = outputs.begin; output < outputs.end; ++output) {
+        favourites_[axis].push_back(decision.favourite_source(axis, output));
+      }
+      // Lanes past the last output repeat it.
+      favourites_[axis].resize(round_up(outputs.size(), kWide), favourites_[axis].back());
+    }
+  }
+
+  void fetch(const Strip& strip, const int64_t* favourites, const int32_t* row,
+             int64_t pitch) const {
     const Tag<int32_t> tag;
+    HWY_ALIGN int32_t lanes[kWide];
+    for (int64_t lane = 0; lane < kWide; ++lane)
+      lanes[lane] = static_cast<int32_t>(favourites[lane] - favourites[0]);
+    const Codes favourite_offsets = hn::Load(tag, lanes);
+    const auto fetch_any = [](const int32_t* from, int64_t span, Codes offsets) HWY_ATTR {
+      return span <= kWide       ? fetch_tap<1>(from, offsets)
+             : span <= 2 * kWide ? fetch_tap<2>(from, offsets)
+                                 : fetch_tap<0>(from, offsets);
+    };
     const int64_t rows = sources_[kDepth].size() * sources_[kHeight].size();
     const int64_t taps = taps_;
     const int64_t origin = sources_[kWidth].begin;
     int32_t* to = fetched_;
-    for (int64_t index = 0; index < rows; ++index, row += pitch, to += (2 + taps) * kWide) {
+    for (int64_t index = 0; index < rows; ++index, row += pitch, to += (kTaps + taps) * kWide) {
       Codes least = hn::Set(tag, INT32_MAX);
       Codes greatest = hn::Zero(tag);
       for (int64_t tap = 0; tap < taps; ++tap) {
         const auto [first, span] = strip.pairs[tap / 2];
-        const int32_t* from = row + (first - origin);
-        const Codes offsets = hn::LoadU(tag, strip.offsets + tap * kWide);
-        const Codes codes = span <= kWide       ? fetch_tap<1>(from, offsets)
-                            : span <= 2 * kWide ? fetch_tap<2>(from, offsets)
-                                                : fetch_tap<0>(from, offsets);
+        const Codes codes =
+            fetch_any(row + (first - origin), span, hn::LoadU(tag, strip.offsets + tap * kWide));
         least = hn::Min(least, codes);
         greatest = hn::Max(greatest, codes);
-        hn::Store(codes, tag, to + (2 + tap) * kWide);
+        hn::Store(codes, tag, to + (kTaps + tap) * kWide);
       }
-      hn::Store(least, tag, to);
-      hn::Store(greatest, tag, to + kWide);
+      hn::Store(least, tag, to + kLeast * kWide);
+      hn::Store(greatest, tag, to + kGreatest * kWide);
+      hn::Store(fetch_any(row + (favourites[0] - origin), lanes[kWide - 1] + 1, favourite_offsets),
+                tag, to + kFavourite * kWide);
     }
   }
 
@@ -160,7 +201,7 @@ class VoteStage final : public decision::StripStage {
   const int32_t* row_at(int64_t z, int64_t y) const {
     const int64_t row =
         (z - sources_[kDepth].begin) * sources_[kHeight].size() + y - sources_[kHeight].begin;
-    return fetched_ + row * (2 + taps_) * kWide;
+    return fetched_ + row * (kTaps + taps_) * kWide;
   }
 
   // Calls `visit(row, weight)` for each source row of an output.
@@ -174,7 +215,8 @@ class VoteStage final : public decision::StripStage {
 
   // `vote_among_any` for two taps an axis, as in a linear resize: all of them stay in registers.
   template <int kDepths>
-  HWY_INLINE Codes vote_among_pairs(Taps depths, Taps heights, const float* column_weights) const {
+  HWY_INLINE Codes vote_among_pairs(Taps depths, Taps heights, const float* column_weights,
+                                    const int32_t* favourite) const {
     const Tag<int32_t> tag;
     const Tag<float> floats;
     constexpr int kRows = 2 * kDepths;
@@ -188,15 +230,15 @@ class VoteStage final : public decision::StripStage {
       const auto& depth = depths[index / 2];
       const auto& height = index % 2 == 0 ? heights.front() : heights.back();
       const int32_t* row = row_at(depth.source, height.source);
-      code = hn::Min(code, hn::Load(tag, row));
-      greatest = hn::Max(greatest, hn::Load(tag, row + kWide));
-      left[index] = hn::Load(tag, row + 2 * kWide);
-      right[index] = hn::Load(tag, row + 3 * kWide);
+      code = hn::Min(code, hn::Load(tag, row + kLeast * kWide));
+      greatest = hn::Max(greatest, hn::Load(tag, row + kGreatest * kWide));
+      left[index] = hn::Load(tag, row + kTaps * kWide);
+      right[index] = hn::Load(tag, row + (kTaps + 1) * kWide);
       weights[index] = index % 2 < std::ssize(heights) ? depth.weight * height.weight : 0;
     }
     if (hn::AllTrue(tag, hn::Eq(code, greatest))) return code;
 
-    Ballot ballot{code, hn::Zero(floats)};
+    Ballot ballot{hn::Load(tag, favourite)};
     auto unspent = hn::Set(floats, 1);
     do {
       auto of_left = hn::Zero(floats);
@@ -221,36 +263,40 @@ class VoteStage final : public decision::StripStage {
     } while (!hn::AllTrue(tag, hn::Eq(code, greatest)));
     // The weights add up to 1, so the last label needs no round of its own.
     ballot.offer(greatest, unspent);
-    return ballot.winner;
+    return ballot.winner();
   }
 
-  HWY_INLINE Codes vote(Taps depths, Taps heights, const float* column_weights) const {
+  HWY_INLINE Codes vote(Taps depths, Taps heights, const float* column_weights,
+                        const int32_t* favourite) {
     if (taps_ > 2 || heights.size() > 2 || depths.size() > 2)
-      return vote_among_any(depths, heights, column_weights);
-    return depths.size() == 1 ? vote_among_pairs<1>(depths, heights, column_weights)
-                              : vote_among_pairs<2>(depths, heights, column_weights);
+      return vote_among_any(depths, heights, column_weights, favourite);
+    return depths.size() == 1 ? vote_among_pairs<1>(depths, heights, column_weights, favourite)
+                              : vote_among_pairs<2>(depths, heights, column_weights, favourite);
   }
 
-  HWY_NOINLINE Codes vote_among_any(Taps depths, Taps heights, const float* column_weights) const {
+  HWY_NOINLINE Codes vote_among_any(Taps depths, Taps heights, const float* column_weights,
+                                    const int32_t* favourite) {
     const Tag<int32_t> tag;
     const Tag<float> floats;
     Codes code = hn::Set(tag, INT32_MAX);
     Codes greatest = hn::Zero(tag);
     for_each_row(depths, heights, [&](const int32_t* row, float /*weight*/) HWY_ATTR {
-      code = hn::Min(code, hn::Load(tag, row));
-      greatest = hn::Max(greatest, hn::Load(tag, row + kWide));
+      code = hn::Min(code, hn::Load(tag, row + kLeast * kWide));
+      greatest = hn::Max(greatest, hn::Load(tag, row + kGreatest * kWide));
     });
     if (hn::AllTrue(tag, hn::Eq(code, greatest))) return code;
 
-    Ballot ballot{code, hn::Zero(floats)};
-    for (;;) {
+    Ballot ballot{hn::Load(tag, favourite)};
+    // By then the rounds have taken about as long as counting each lane by itself.
+    constexpr int64_t kMostRounds = 3 * kWide;
+    for (int64_t round = 0; round < kMostRounds; ++round) {
       auto total = hn::Zero(floats);
       Codes next = greatest;
       for_each_row(depths, heights, [&](const int32_t* row, float weight) HWY_ATTR {
         auto sum = hn::Zero(floats);
         for (int64_t pair = 0; pair < taps_; pair += 2) {
           for (const int64_t tap : {pair, pair + 1}) {
-            const Codes codes = hn::Load(tag, row + (2 + tap) * kWide);
+            const Codes codes = hn::Load(tag, row + (kTaps + tap) * kWide);
             sum =
                 hn::IfThenElse(hn::RebindMask(floats, hn::Eq(codes, code)),
                                hn::Add(sum, hn::LoadU(floats, column_weights + tap * kWide)), sum);
@@ -260,9 +306,27 @@ class VoteStage final : public decision::StripStage {
         total = hn::MulAdd(sum, hn::Set(floats, weight), total);
       });
       ballot.offer(code, total);
-      if (hn::AllTrue(tag, hn::Eq(code, greatest))) return ballot.winner;
+      if (hn::AllTrue(tag, hn::Eq(code, greatest))) return ballot.winner();
       code = next;
     }
+    return vote_lane_by_lane(depths, heights, column_weights, favourite);
+  }
+
+  HWY_NOINLINE Codes vote_lane_by_lane(Taps depths, Taps heights, const float* column_weights,
+                                       const int32_t* favourite) {
+    HWY_ALIGN int32_t winners[kWide];
+    for (int64_t lane = 0; lane < kWide; ++lane) {
+      // A tile has no room for a window with more taps than `Votes` has for labels.
+      for_each_row(depths, heights, [&](const int32_t* row, float weight) {
+        for (int64_t at = lane; at < taps_ * kWide; at += kWide) {
+          votes_.add(row[kTaps * kWide + at], weight * column_weights[at]);
+        }
+      });
+      simt::decision::Ballot<double> ballot{favourite[lane], simt::decision::kTiedVotes<float>};
+      votes_.close(ballot);
+      winners[lane] = static_cast<int32_t>(ballot.winner());
+    }
+    return hn::Load(Tag<int32_t>(), winners);
   }
 
   decision::Codebook& codebook_;
@@ -270,6 +334,10 @@ class VoteStage final : public decision::StripStage {
   int64_t taps_;  // Along the width.
   Tile sources_{};
   int32_t* fetched_ = nullptr;
+  // For each axis, where the favourites of a range of outputs lie.
+  std::array<Range, kMaxSpatialAxes> favourites_for_{};
+  std::array<std::vector<int64_t>, kMaxSpatialAxes> favourites_;
+  decision::Votes votes_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 // transposed, along the width and depth with lanes along the classes.
 #include <array>
 #include <cstring>
+#include <limits>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -33,6 +34,13 @@ template <class Real>
 struct Targets {
   Vector<LaneIndex<Real>> classes;  // 0 in the lanes that do not count.
   hn::Mask<Tag<Real>> count;
+};
+
+// Over some classes: the largest score, and the sum of exp(score - largest).
+template <class Real>
+struct Softmax {
+  Vector<Real> largest;
+  Vector<Real> sum;
 };
 
 // What both passes do.
@@ -90,7 +98,7 @@ class LossStage : public decision::StripStage {
     const Blend<Real> blend =
         scores_.resize(scores_.tables().height().taps_of(y), scores_.all_classes());
     Real* const row = scores_.spare_row();
-    const int64_t end = plan().classes * kWide;
+    const int64_t end = scores_.block().size() * kWide;
     auto largest = blend.at(0);
     for (int64_t at = 0; at < end; at += kWide) {
       const auto score = blend.at(at);
@@ -98,6 +106,58 @@ class LossStage : public decision::StripStage {
       largest = hn::Max(score, largest);
     }
     return largest;
+  }
+
+  // Resizes a row, and takes this block's classes into the softmax that `carried` begins with.
+  HWY_INLINE Softmax<Real> extend_softmax(int64_t y, Real* carried) {
+    const Tag<Real> tag;
+    auto largest = resize_row(y);
+    auto sum = hn::Zero(tag);
+    // A whole block may be masked with -infinity, which cannot be subtracted from itself.
+    if (plan().has_blocks())
+      largest = hn::Max(largest, hn::Set(tag, std::numeric_limits<Real>::lowest()));
+    if (!scores_.is_first_block()) {
+      const auto earlier = hn::Load(tag, carried);
+      largest = hn::Max(largest, earlier);
+      sum = hn::Mul(hn::Load(tag, carried + kWide), exponential(hn::Sub(earlier, largest)));
+    }
+    const Real* const row = scores_.spare_row();
+    auto added = hn::Zero(tag);
+    for (int64_t at = 0, end = scores_.block().size() * kWide; at < end; at += kWide) {
+      added = hn::Add(added, exponential(hn::Sub(hn::Load(tag, row + at), largest)));
+    }
+    sum = hn::Add(sum, added);
+    if (plan().has_blocks()) {
+      // With every class masked there are no probabilities.
+      if (scores_.is_last_block())
+        sum = hn::IfThenElse(hn::Eq(sum, hn::Zero(tag)), hn::NaN(tag), sum);
+      hn::Store(largest, tag, carried);
+      hn::Store(sum, tag, carried + kWide);
+    }
+    return {largest, sum};
+  }
+
+  // Calls `visit(place, columns, targets, carried)` for each row of each strip of one block, and
+  // `end_strip(z)` after each strip.
+  template <class Visit, class EndStrip>
+  HWY_INLINE void for_each_row(const StageCall& call, Range block, const Visit& visit,
+                               const EndStrip& end_strip) {
+    const Tile outputs = plan().outputs_for(call.tile);
+    if (product(extent_of(outputs)) == 0) return;
+    scores_.start_tile(outputs, call.sources, block, call.scratch, {plan(), outputs, call.sources});
+    for (int64_t z = outputs[kDepth].begin; z < outputs[kDepth].end; ++z) {
+      scores_.start_depth(z);
+      for (int64_t x = outputs[kWidth].begin; x < outputs[kWidth].end; x += kWide) {
+        scores_.start_strip(x);
+        const int64_t columns = lesser(outputs[kWidth].end - x, kWide);
+        for (int64_t y = outputs[kHeight].begin; y < outputs[kHeight].end; ++y) {
+          const Sizes place{z, y, x};
+          visit(place, columns, targets_at(outputs[kPlanes].begin, place, columns),
+                scores_.next_carried());
+        }
+        end_strip(z);
+      }
+    }
   }
 
   // Of the targets' own term.
@@ -132,26 +192,25 @@ class ForwardStage final : public LossStage<Real> {
     const Tag<Real> tag;
     const Tile& tile = call.tile;
     const int64_t sample = tile[kPlanes].begin;
-    this->scores_.start_tile(tile, call.sources, call.scratch,
-                             {this->plan(), extent_of(call.sources)});
     double sum = 0;
-    for (int64_t z = tile[kDepth].begin; z < tile[kDepth].end; ++z) {
-      this->scores_.start_depth(z);
-      for (int64_t x = tile[kWidth].begin; x < tile[kWidth].end; x += kWide) {
-        this->scores_.start_strip(x);
-        const int64_t columns = lesser(tile[kWidth].end - x, kWide);
-        for (int64_t y = tile[kHeight].begin; y < tile[kHeight].end; ++y) {
-          const Targets<Real> targets = this->targets_at(sample, {z, y, x}, columns);
-          const auto losses =
-              hn::AllFalse(tag, targets.count) ? hn::Zero(tag) : losses_of(y, targets);
-          if (this->loss_.reduction == Reduction::none) {
-            write(losses, columns, each_.at(sample, {z, y, x}));
-          } else {
-            sum += hn::GetLane(hn::SumOfLanes(tag, losses));
-          }
-        }
+    const auto take_row = [&](const Sizes& place, int64_t columns, const Targets<Real>& targets,
+                              Real* carried) HWY_ATTR {
+      const auto losses =
+          hn::AllFalse(tag, targets.count) ? hn::Zero(tag) : losses_of(place[1], targets, carried);
+      if (!this->scores_.is_last_block()) return;
+      if (this->loss_.reduction == Reduction::none) {
+        write(losses, columns, each_.at(sample, place));
+      } else {
+        sum += hn::GetLane(hn::SumOfLanes(tag, losses));
       }
-    }
+    };
+    earlier_weights_ = 0;
+    this->plan().for_each_block([&](Range block) HWY_ATTR {
+      this->for_each_row(call, block, take_row, [](int64_t /*z*/) {});
+      if (this->scores_.is_last_block()) return;
+      earlier_weights_ = std::accumulate(this->weights_ + block.begin, this->weights_ + block.end,
+                                         earlier_weights_);
+    });
     const Tiling& tiling = this->plan().tiling;
     int64_t number = 0;
     for (int axis = 0; axis < kTileAxes; ++axis) {
@@ -161,28 +220,46 @@ class ForwardStage final : public LossStage<Real> {
   }
 
  private:
-  HWY_INLINE Vector<Real> losses_of(int64_t y, const Targets<Real>& targets) {
+  // The losses hold only after the last block. Besides the softmax, the blocks carry the targets'
+  // own scores, and for smoothing the sum of weight * (largest - score).
+  HWY_INLINE Vector<Real> losses_of(int64_t y, const Targets<Real>& targets, Real* carried) {
     const Tag<Real> tag;
     const Tag<Index> indices;
-    const auto largest = this->resize_row(y);
+    const bool is_first = this->scores_.is_first_block();
+    const bool is_last = this->scores_.is_last_block();
+    const auto earlier_largest = is_first ? hn::Zero(tag) : hn::Load(tag, carried);
+    const auto [largest, sum] = this->extend_softmax(y, carried);
+    const auto log_sum = is_last ? logarithm(sum) : hn::Zero(tag);
     const Real* const row = this->scores_.spare_row();
-    const int64_t classes = this->plan().classes;
-    auto sum = hn::Zero(tag);
-    for (int64_t index = 0; index < classes; ++index) {
-      sum = hn::Add(sum, exponential(hn::Sub(hn::Load(tag, row + index * kWide), largest)));
+    const Range block = this->scores_.block();
+
+    const auto in_block =
+        hn::Sub(targets.classes, hn::Set(indices, static_cast<Index>(block.begin)));
+    const auto clamped_class = hn::Clamp(in_block, hn::Zero(indices),
+                                         hn::Set(indices, static_cast<Index>(block.size() - 1)));
+    auto own =
+        hn::GatherIndex(tag, row,
+                        hn::Add(hn::ShiftLeft<std::countr_zero(size_t{kWide})>(clamped_class),
+                                hn::Iota(indices, 0)));
+    auto smooth = hn::Mul(log_sum, hn::Set(tag, this->all_weights_));
+    if (!is_first) {
+      own = hn::IfThenElse(hn::RebindMask(tag, hn::Eq(in_block, clamped_class)), own,
+                           hn::Load(tag, carried + 2 * kWide));
+      smooth = hn::MulAdd(hn::Sub(largest, earlier_largest),
+                          hn::Set(tag, static_cast<Real>(earlier_weights_)),
+                          hn::Add(smooth, hn::Load(tag, carried + 3 * kWide)));
     }
-    const auto log_sum = logarithm(sum);
-    const auto places = hn::Add(hn::ShiftLeft<std::countr_zero(size_t{kWide})>(targets.classes),
-                                hn::Iota(indices, 0));
-    const auto shortfall = hn::Sub(largest, hn::GatherIndex(tag, row, places));
-    auto losses = hn::Mul(this->own_weights(targets), hn::Add(shortfall, log_sum));
+    auto losses = hn::Mul(this->own_weights(targets), hn::Add(hn::Sub(largest, own), log_sum));
     if (this->loss_.smoothing != 0) {
-      auto smooth = hn::Mul(log_sum, hn::Set(tag, this->all_weights_));
-      for (int64_t index = 0; index < classes; ++index) {
+      for (int64_t index = 0; index < block.size(); ++index) {
         smooth = hn::MulAdd(hn::Sub(largest, hn::Load(tag, row + index * kWide)),
-                            hn::Set(tag, this->weights_[index]), smooth);
+                            hn::Set(tag, this->weights_[block.begin + index]), smooth);
       }
       losses = hn::MulAdd(smooth, hn::Set(tag, this->spread_), losses);
+    }
+    if (!is_last) {
+      hn::Store(own, tag, carried + 2 * kWide);
+      hn::Store(smooth, tag, carried + 3 * kWide);
     }
     return hn::IfThenElseZero(targets.count, losses);
   }
@@ -196,12 +273,12 @@ class ForwardStage final : public LossStage<Real> {
 
   AnyTensor each_;
   std::vector<double>& tile_sums_;
+  double earlier_weights_ = 0;  // Of the classes before the present block.
 };
 
 template <class Real>
 class BackwardStage final : public LossStage<Real> {
   using Index = LaneIndex<Real>;
-  using Taps = typename ResizedScores<Real>::Taps;
   static constexpr int64_t kWide = kLanes<Real>;
 
  public:
@@ -210,46 +287,44 @@ class BackwardStage final : public LossStage<Real> {
         upstream_(run.buffers.source, this->plan().work.dtype),
         result_(run.buffers.result, this->plan().work.dtype),
         factor_(static_cast<Real>(run.factor)),
-        padded_classes_(round_up(this->plan().classes, kWide)),
         slots_(this->plan().ring_rows()) {}
 
   void run(const StageCall& call) override {
-    const decision::StripScratch layout(this->plan(), extent_of(call.sources));
+    const decision::StripPlan& plan = this->plan();
+    if (plan.has_blocks()) {
+      const auto sum_row = [&](const Sizes& place, int64_t /*columns*/,
+                               const Targets<Real>& targets, Real* carried) HWY_ATTR {
+        if (!hn::AllFalse(Tag<Real>(), targets.count)) this->extend_softmax(place[1], carried);
+      };
+      plan.for_each_block([&](Range block) HWY_ATTR {
+        this->for_each_row(call, block, sum_row, [](int64_t /*z*/) {});
+      });
+    }
+    plan.for_each_block([&](Range block) HWY_ATTR { run_block(call, block); });
+  }
+
+ private:
+  void run_block(const StageCall& call, Range block) {
+    const Tile& tile = call.tile;
+    const decision::StripScratch layout(this->plan(), this->plan().outputs_for(tile), call.sources);
     box_ = call.sources;
+    padded_classes_ = round_up(block.size(), kWide);
     ring_ = reinterpret_cast<Real*>(call.scratch + layout.gradient_ring);
     ring_tags_ = reinterpret_cast<int64_t*>(call.scratch + layout.gradient_tags);
     gradient_ = reinterpret_cast<Real*>(call.scratch + layout.gradient);
     std::fill_n(ring_, slots_ * padded_classes_ * kWide, 0);
     std::fill_n(ring_tags_, slots_, -1);
     std::fill_n(gradient_, product(extent_of(box_)) * padded_classes_, 0);
-    Tile outputs = call.tile;
-    for (int axis = kDepth; axis <= kWidth; ++axis)
-      outputs[axis] = this->plan().outputs_for(axis - kDepth, call.tile[axis]);
-    if (product(extent_of(outputs)) > 0) {
-      this->scores_.start_tile(outputs, box_, call.scratch, layout);
-      add_up(outputs, call.tile);
-    }
-    decision::write_gradients(this->plan().target, call.scratch + layout.gradient, box_, call.tile,
-                              this->plan().classes, result_);
-  }
-
- private:
-  void add_up(const Tile& outputs, const Tile& tile) {
-    const int64_t sample = outputs[kPlanes].begin;
-    for (int64_t z = outputs[kDepth].begin; z < outputs[kDepth].end; ++z) {
-      this->scores_.start_depth(z);
-      const Taps depths = this->scores_.tables().depth().taps_of(z);
-      for (int64_t x = outputs[kWidth].begin; x < outputs[kWidth].end; x += kWide) {
-        this->scores_.start_strip(x);
-        const int64_t columns = lesser(outputs[kWidth].end - x, kWide);
-        for (int64_t y = outputs[kHeight].begin; y < outputs[kHeight].end; ++y) {
-          const Targets<Real> targets = this->targets_at(sample, {z, y, x}, columns);
-          if (hn::AllFalse(Tag<Real>(), targets.count)) continue;
-          add_row(y, targets, factors_at(sample, {z, y, x}, columns), depths, tile);
-        }
-        for (int64_t slot = 0; slot < slots_; ++slot) empty_slot(slot, depths, tile);
-      }
-    }
+    const auto take_row = [&](const Sizes& place, int64_t columns, const Targets<Real>& targets,
+                              const Real* carried) HWY_ATTR {
+      if (hn::AllFalse(Tag<Real>(), targets.count)) return;
+      add_row(place, targets, factors_at(tile[kPlanes].begin, place, columns), carried, tile);
+    };
+    this->for_each_row(call, block, take_row, [&](int64_t z) HWY_ATTR {
+      for (int64_t slot = 0; slot < slots_; ++slot) empty_slot(slot, z, tile);
+    });
+    decision::write_gradients(this->plan().target, call.scratch + layout.gradient, box_, tile,
+                              block, result_);
   }
 
   // What each target's loss is multiplied by.
@@ -262,29 +337,34 @@ class BackwardStage final : public LossStage<Real> {
     return hn::Load(Tag<Real>(), lanes);
   }
 
-  HWY_INLINE void add_row(int64_t y, const Targets<Real>& targets, Vector<Real> factors,
-                          Taps depths, const Tile& tile) {
+  HWY_INLINE void add_row(const Sizes& place, const Targets<Real>& targets, Vector<Real> factors,
+                          const Real* carried, const Tile& tile) {
+    const auto [z, y, x] = place;
     const Tag<Real> tag;
     const Tag<Index> indices;
-    const auto largest = this->resize_row(y);
+    const bool has_blocks = this->plan().has_blocks();
+    auto largest = this->resize_row(y);
+    if (has_blocks) largest = hn::Load(tag, carried);
     Real* const row = this->scores_.spare_row();
-    const int64_t classes = this->plan().classes;
+    const int64_t first_class = this->scores_.block().begin;
+    const int64_t classes = this->scores_.block().size();
     auto sum = hn::Zero(tag);
     for (int64_t at = 0; at < classes * kWide; at += kWide) {
       const auto power = exponential(hn::Sub(hn::Load(tag, row + at), largest));
       hn::Store(hn::IfThenElseZero(targets.count, power), tag, row + at);
       sum = hn::Add(sum, power);
     }
+    if (has_blocks) sum = hn::Load(tag, carried + kWide);
     const auto own = hn::Mul(factors, this->own_weights(targets));
     const auto spread = hn::Mul(factors, hn::Set(tag, this->spread_));
     const auto shares = hn::Div(hn::MulAdd(spread, hn::Set(tag, this->all_weights_), own), sum);
-    const Real* const weights = this->weights_;
+    const Real* const weights = this->weights_ + first_class;
     const bool smooths = this->loss_.smoothing != 0;
 
     for (const auto& tap : this->scores_.tables().height().taps_of(y)) {
       if (tap.source < tile[kHeight].begin || tap.source >= tile[kHeight].end) continue;
       const int64_t slot = tap.source & (slots_ - 1);
-      if (ring_tags_[slot] != tap.source) empty_slot(slot, depths, tile);
+      if (ring_tags_[slot] != tap.source) empty_slot(slot, z, tile);
       ring_tags_[slot] = tap.source;
       const auto weighed = [&](Vector<Real> values) HWY_ATTR {
         return hn::IfThenElseZero(targets.count, hn::Mul(values, hn::Set(tag, tap.weight)));
@@ -293,7 +373,7 @@ class BackwardStage final : public LossStage<Real> {
       const auto own_part = weighed(own);
       const auto spread_part = weighed(spread);
       Real* const sums = ring_ + slot * padded_classes_ * kWide;
-      auto class_index = hn::Zero(indices);
+      auto class_index = hn::Set(indices, static_cast<Index>(first_class));
       for (int64_t index = 0; index < classes; ++index) {
         // Subtracted in the same step, so that a certain, right answer adds exactly nothing.
         auto lost =
@@ -307,7 +387,7 @@ class BackwardStage final : public LossStage<Real> {
   }
 
   // Adds a source row's sums for this strip to the box's gradient, and clears them.
-  HWY_NOINLINE void empty_slot(int64_t slot, Taps depths, const Tile& tile) {
+  HWY_NOINLINE void empty_slot(int64_t slot, int64_t z, const Tile& tile) {
     const Tag<Real> tag;
     if (ring_tags_[slot] < 0) return;
     const int64_t y = std::exchange(ring_tags_[slot], -1) - box_[kHeight].begin;
@@ -323,7 +403,7 @@ class BackwardStage final : public LossStage<Real> {
         hn::Store(square[lane], tag, sums + (first + lane) * kWide);
     }
     const auto strip = this->scores_.strip();
-    for (const auto& depth : depths) {
+    for (const auto& depth : this->scores_.tables().depth().taps_of(z)) {
       if (depth.source < tile[kDepth].begin || depth.source >= tile[kDepth].end) continue;
       const int64_t row = (depth.source - box_[kDepth].begin) * box_[kHeight].size() + y;
       const int64_t origin = row * box_[kWidth].size() - box_[kWidth].begin;
@@ -346,11 +426,11 @@ class BackwardStage final : public LossStage<Real> {
   AnyTensor upstream_;
   AnyTensor result_;
   Real factor_;
-  int64_t padded_classes_;
   int64_t slots_;
 
   // Of the present tile: see `StripScratch`.
   Tile box_{};
+  int64_t padded_classes_ = 0;
   Real* ring_ = nullptr;
   int64_t* ring_tags_ = nullptr;
   Real* gradient_ = nullptr;

@@ -72,7 +72,7 @@ class TileChooser {
   std::optional<int64_t> scratch_bytes(const Cuts& cuts) const {
     const auto& [depth, height, width] = cuts;
     const double sources = real(depth.sources) * real(height.sources) * real(width.sources);
-    if (sources * real(plan_.classes) > kMaxScratchBytes) return std::nullopt;
+    if (sources * real(plan_.block) > kMaxScratchBytes) return std::nullopt;
     // A link and a staged result for each place; for labels, also staged and sorted sources.
     double others = plan_.work.direction == Direction::backward
                         ? 0
@@ -82,8 +82,10 @@ class TileChooser {
       others += real(table_bytes(plan_.maps()[axis], cuts[axis].outputs));
     }
     if (others > kMaxScratchBytes) return std::nullopt;
-    const int64_t bytes =
-        StripScratch(plan_, {1, depth.sources, height.sources, width.sources, 1}).bytes;
+    const auto box = [&](int64_t Cut::* size) {
+      return Tile{Range{}, {0, depth.*size}, {0, height.*size}, {0, width.*size}, {}};
+    };
+    const int64_t bytes = StripScratch(plan_, box(&Cut::outputs), box(&Cut::sources)).bytes;
     return bytes <= kMaxScratchBytes ? std::optional(bytes) : std::nullopt;
   }
 
@@ -97,8 +99,11 @@ class TileChooser {
     const bool backward = plan_.work.direction == Direction::backward;
     Cost cost(machine_.target);
     const Tally tile(cost, tiles(cuts));
-    tile.add(CostTerm::strip_tile);
-    const Tally each_class = tile.times(real(plan_.classes));
+    const double blocks = real(ceil_divide(plan_.classes, plan_.block));
+    tile.add(CostTerm::strip_tile, blocks);
+    // In blocks, the backward pass needs a round of its own for the softmax's sums.
+    const double rounds = backward && plan_.has_blocks() ? 1.6 : 1;
+    const Tally each_class = tile.times(real(plan_.classes) * rounds);
     const double source_vectors = real(ceil_divide(width.sources, plan_.lanes));
     const Tally source_rows = each_class.times(real(depth.sources) * real(height.sources));
     source_rows.add(CostTerm::strip_source_row);
@@ -127,7 +132,8 @@ class TileChooser {
     const double link_bytes = backward ? 0 : 4 * real(depth.size * height.size * width.size);
     const double bytes = real(scratch_bytes) + link_bytes;
     if (bytes > real(machine_.l2_bytes) / 2) {
-      tile.add(CostTerm::strip_spilled_vector, bytes / real(vector_bytes(machine_.target)));
+      tile.add(CostTerm::strip_spilled_vector,
+               blocks * rounds * bytes / real(vector_bytes(machine_.target)));
     }
     return cost;
   }
@@ -148,6 +154,7 @@ Admission admit_strips(const Request& request) {
   if (decision != nullptr && decision->rule == Rule::threshold) return Declined{"does not compare"};
   if (machine.target == Target::scalar) return Declined{"the target has no vectors"};
   if (work.batch == 0) return Declined{"there is nothing to read"};
+  if (classes_of(work) > INT32_MAX) return Declined{"numbers the classes in 32 bits"};
   const bool votes = decision != nullptr && decision->rule == Rule::vote;
   const auto [depths, heights, widths] = work.result_size;
   StripPlan plan{
@@ -155,6 +162,7 @@ Admission admit_strips(const Request& request) {
       .target = machine.target,
       .lanes = vector_bytes(machine.target) / (work.dtype == DType::float64 ? 8 : 4),
       .classes = votes ? 1 : classes_of(work),
+      .block = votes ? 1 : classes_of(work),
       .tiling = {{work.batch * (votes ? work.result_channels : 1), depths, heights, widths, 1}},
       .cores = 1,
       .cost_ns = 0};
@@ -167,22 +175,31 @@ Admission admit_strips(const Request& request) {
   double least_ns = INFINITY;
   Cost cost;
   int64_t scratch_bytes = 0;
-  for (const Cut& depth : cuts[0]) {
-    for (const Cut& height : cuts[1]) {
-      for (const Cut& width : cuts[2]) {
-        const Cuts tile{depth, height, width};
-        const std::optional<int64_t> bytes = chooser.scratch_bytes(tile);
-        if (!bytes) continue;
-        const Cost candidate = chooser.cost(tile, *bytes);
-        const double ns = candidate.total_ns() * (1 + kIdleTiles / chooser.tiles(tile));
-        if (ns >= least_ns) continue;
-        least_ns = ns;
-        cost = candidate;
-        scratch_bytes = *bytes;
-        plan.tiling.size = {1, depth.size, height.size, width.size, 1};
+  int64_t best_block = 0;
+  // Smaller blocks gain nothing, but may let a large window fit.
+  constexpr int64_t kLeastUsualBlock = 128;
+  do {
+    for (const Cut& depth : cuts[0]) {
+      for (const Cut& height : cuts[1]) {
+        for (const Cut& width : cuts[2]) {
+          const Cuts tile{depth, height, width};
+          const std::optional<int64_t> bytes = chooser.scratch_bytes(tile);
+          if (!bytes) continue;
+          const Cost candidate = chooser.cost(tile, *bytes);
+          const double ns = candidate.total_ns() * (1 + kIdleTiles / chooser.tiles(tile));
+          if (ns >= least_ns) continue;
+          least_ns = ns;
+          cost = candidate;
+          scratch_bytes = *bytes;
+          best_block = plan.block;
+          plan.tiling.size = {1, depth.size, height.size, width.size, 1};
+        }
       }
     }
-  }
+    plan.block =
+        plan.block > 2 * plan.lanes ? round_up(plan.block / 2, plan.lanes) : plan.block / 2;
+  } while (plan.block >= (scratch_bytes == 0 ? 1 : kLeastUsualBlock));
+  plan.block = best_block;
   if (scratch_bytes == 0) {
     return decline("even its smallest tile needs more than {} bytes", kMaxScratchBytes);
   }
@@ -191,6 +208,7 @@ Admission admit_strips(const Request& request) {
   plan.cores = useful_cores(plan.cost_ns, machine.cores);
   std::vector<Fact> facts;
   describe(plan.tiling, plan.cores, facts);
+  if (plan.has_blocks()) facts.push_back({"classes_at_once", plan.block});
   describe_cost(cost, scratch_bytes, plan.cores, machine, facts);
   facts.push_back({"index_bits", int64_t{64}});
   const auto make_kernel = decision == nullptr ? make_loss_kernel
@@ -200,9 +218,9 @@ Admission admit_strips(const Request& request) {
 }
 
 std::span<const Template> templates() {
-  static constexpr std::array kTemplates{Template{"strips", admit_strips},
-                                         Template{"compare", admit_compare},
-                                         Template{"simt", admit_simt}};
+  static constexpr std::array kTemplates{
+      Template{"strips", admit_strips}, Template{"compare", admit_compare},
+      Template{"big_window", admit_big_window}, Template{"simt", admit_simt}};
   return kTemplates;
 }
 

@@ -13,6 +13,8 @@ std::span<const Template> templates();
 Admission admit_strips(const Request& request);
 // Threshold: an ordinary resize in tiles, and an epilogue.
 Admission admit_compare(const Request& request);
+// Labels and argmax, one output at a time.
+Admission admit_big_window(const Request& request);
 // The device's bodies, in float64.
 Admission admit_simt(const Request& request);
 

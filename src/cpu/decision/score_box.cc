@@ -79,8 +79,9 @@ class Line {
 };
 
 template <class Element>
-void copy_in(const AnyTensor& tensor, const Tile& box, int64_t classes, int64_t pitch,
+void copy_in(const AnyTensor& tensor, const Tile& box, Range block, int64_t pitch,
              std::byte* bytes) {
+  const int64_t classes = block.size();
   using Real = SumType<Element>;
   constexpr int64_t kWide = kLanes<Real>;
   const Tag<Real> tag;
@@ -94,7 +95,7 @@ void copy_in(const AnyTensor& tensor, const Tile& box, int64_t classes, int64_t 
   auto* to = reinterpret_cast<Real*>(bytes);
   for (int64_t z = box[kDepth].begin; z < box[kDepth].end; ++z, to += height * classes * pitch) {
     const std::byte* corner =
-        scores.at(box[kPlanes].begin, 0, {z, box[kHeight].begin, box[kWidth].begin});
+        scores.at(box[kPlanes].begin, block.begin, {z, box[kHeight].begin, box[kWidth].begin});
     if (across.dense() && !columns.dense() && classes >= kWide / 4) {
       Square<Real> square{};
       for (int64_t y = 0; y < height; ++y) {
@@ -130,8 +131,9 @@ void copy_in(const AnyTensor& tensor, const Tile& box, int64_t classes, int64_t 
 }
 
 template <class Element>
-void copy_out(const std::byte* bytes, const Tile& box, const Tile& part, int64_t classes,
+void copy_out(const std::byte* bytes, const Tile& box, const Tile& part, Range block,
               const AnyTensor& tensor) {
+  const int64_t classes = block.size();
   using Real = SumType<Element>;
   constexpr int64_t kWide = kLanes<Real>;
   const Tag<Real> tag;
@@ -148,7 +150,8 @@ void copy_out(const std::byte* bytes, const Tile& box, const Tile& part, int64_t
           reinterpret_cast<const Real*>(bytes) +
           (row * box[kWidth].size() + part[kWidth].begin - box[kWidth].begin) * pitch;
       const auto place_of = [&](int64_t index, int64_t x) {
-        return gradients.at(part[kPlanes].begin, index, {z, y, part[kWidth].begin + x});
+        return gradients.at(part[kPlanes].begin, block.begin + index,
+                            {z, y, part[kWidth].begin + x});
       };
       if (!columns.dense() || width < kWide) {
         for (int64_t x = 0; x < width; ++x) {
@@ -195,12 +198,12 @@ HWY_AFTER_NAMESPACE();
 namespace tilefold::cpu::decision {
 
 void copy_scores(Target target, const simt::decision::AnyTensor& scores, const Tile& box,
-                 int64_t classes, int64_t pitch, std::byte* to) {
+                 Range classes, int64_t pitch, std::byte* to) {
   TILEFOLD_FOR_TARGET(target, score_reader)(scores.dtype())(scores, box, classes, pitch, to);
 }
 
 void write_gradients(Target target, const std::byte* from, const Tile& box, const Tile& part,
-                     int64_t classes, const simt::decision::AnyTensor& gradients) {
+                     Range classes, const simt::decision::AnyTensor& gradients) {
   TILEFOLD_FOR_TARGET(target, gradient_writer)(gradients.dtype())(from, box, part, classes,
                                                                   gradients);
 }

@@ -14,10 +14,10 @@ namespace tilefold::cpu::decision {
 
 // To the order (depth, height, class, pitch). A row's last vector is filled up with zeros.
 void copy_scores(Target target, const simt::decision::AnyTensor& scores, const Tile& box,
-                 int64_t classes, int64_t pitch, std::byte* to);
+                 Range classes, int64_t pitch, std::byte* to);
 
 // Writes `part` of a `box` that has the order (depth, height, width, classes in whole vectors).
 void write_gradients(Target target, const std::byte* from, const Tile& box, const Tile& part,
-                     int64_t classes, const simt::decision::AnyTensor& gradients);
+                     Range classes, const simt::decision::AnyTensor& gradients);
 
 }  // namespace tilefold::cpu::decision

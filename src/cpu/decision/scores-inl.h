@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "cpu/decision/score_box.h"
 #include "cpu/decision/strips.h"
@@ -65,13 +66,17 @@ class ResizedScores {
       : plan_(kernel.plan()),
         scores_(scores, plan_.work.dtype),
         tables_(plan_.maps(), kWide, kernel.tables<Real>()),
-        slots_(plan_.ring_rows()) {}
+        slots_(plan_.ring_rows()),
+        carried_step_(plan_.has_blocks() ? decision::kCarriedVectors * kWide : 0) {}
 
-  // Copies in the `sources` of these outputs.
-  void start_tile(const Tile& outputs, const Tile& sources, std::byte* scratch,
+  // Copies in the `sources` of these outputs. Classes then count from the start of the `block`.
+  void start_tile(const Tile& outputs, const Tile& sources, Range block, std::byte* scratch,
                   const decision::StripScratch& layout) {
     tables_.cover(outputs[kDepth], outputs[kHeight], outputs[kWidth]);
     sources_ = sources;
+    block_ = block;
+    count_ = block.size();
+    carried_ = reinterpret_cast<Real*>(scratch + layout.carried);
     pitch_ = layout.pitch;
     box_ = reinterpret_cast<Real*>(scratch + layout.box);
     blended_ = reinterpret_cast<Real*>(scratch + layout.slice);
@@ -79,14 +84,13 @@ class ResizedScores {
     ring_tags_ = reinterpret_cast<int64_t*>(scratch + layout.ring_tags);
     row_ = reinterpret_cast<Real*>(scratch + layout.row);
     classes_ = reinterpret_cast<Index*>(scratch + layout.classes);
-    std::iota(classes_, classes_ + plan_.classes, 0);
-    decision::copy_scores(plan_.target, scores_, sources, plan_.classes, pitch_,
-                          scratch + layout.box);
+    std::iota(classes_, classes_ + count_, 0);
+    decision::copy_scores(plan_.target, scores_, sources, block, pitch_, scratch + layout.box);
   }
 
   void start_depth(int64_t output) {
     const Taps taps = tables_.depth().taps_of(output);
-    const int64_t elements = sources_[kHeight].size() * plan_.classes * pitch_;
+    const int64_t elements = sources_[kHeight].size() * count_ * pitch_;
     const auto slice_of = [&](int64_t z) { return box_ + (z - sources_[kDepth].begin) * elements; };
     // An output's weights add up to 1, so a lone one is 1.
     slice_ = taps.size() == 1 ? slice_of(taps[0].source) : blended_;
@@ -107,7 +111,7 @@ class ResizedScores {
   HWY_INLINE Blend<Real> resize(Taps taps, Classes classes) {
     const auto row_of = [&](int64_t y) HWY_ATTR {
       const int64_t slot = y & (slots_ - 1);
-      Real* const row = ring_ + slot * plan_.classes * kWide;
+      Real* const row = ring_ + slot * count_ * kWide;
       if (ring_tags_[slot] != y) resize_across(y, classes, row);
       ring_tags_[slot] = y;
       return row;
@@ -121,16 +125,20 @@ class ResizedScores {
   }
 
   const decision::TileTables<Real>& tables() const { return tables_; }
+  Range block() const { return block_; }
+  bool is_first_block() const { return block_.begin == 0; }
+  bool is_last_block() const { return block_.end == plan_.classes; }
+  // The running values of the next row of a strip. Every block asks for them in the same order.
+  Real* next_carried() { return std::exchange(carried_, carried_ + carried_step_); }
   const Strip& strip() const { return strip_; }
-  Classes all_classes() const { return {classes_, classes_ + plan_.classes}; }
+  Classes all_classes() const { return {classes_, classes_ + count_}; }
   // Room for another list of classes, and one more entry.
-  Index* spare_classes() const { return classes_ + plan_.classes; }
+  Index* spare_classes() const { return classes_ + count_; }
   // Room for a row of scores. A blend may read it, so write each score after taking it.
   Real* spare_row() const { return row_; }
   // Class 0 of the present depth's sources. The next class follows after `pitch()`.
   const Real* sources_at(int64_t y, int64_t x) const {
-    return slice_ + (y - sources_[kHeight].begin) * plan_.classes * pitch_ +
-           (x - sources_[kWidth].begin);
+    return slice_ + (y - sources_[kHeight].begin) * count_ * pitch_ + (x - sources_[kWidth].begin);
   }
   int64_t pitch() const { return pitch_; }
 
@@ -191,9 +199,13 @@ class ResizedScores {
   simt::decision::AnyTensor scores_;
   decision::TileTables<Real> tables_;
   int64_t slots_;
+  int64_t carried_step_;
 
   // Of the present tile: see `StripScratch`.
   Tile sources_{};
+  Range block_;
+  int64_t count_ = 0;  // Of the block's classes.
+  Real* carried_ = nullptr;
   int64_t pitch_ = 0;
   Real* box_ = nullptr;
   Real* blended_ = nullptr;

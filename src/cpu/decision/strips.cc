@@ -11,6 +11,12 @@ Range StripPlan::outputs_for(int axis, Range piece) const {
   return {readers.begin / unit * unit, lesser(round_up(readers.end, unit), map.result_size)};
 }
 
+Tile StripPlan::outputs_for(Tile tile) const {
+  for (int axis = kDepth; axis <= kWidth; ++axis)
+    tile[axis] = outputs_for(axis - kDepth, tile[axis]);
+  return tile;
+}
+
 Range StripPlan::sources_for(int axis, Range piece) const {
   const Range sources = maps()[axis].sources_of(outputs_for(axis, piece));
   if (work.direction == Direction::forward) return sources;
@@ -18,27 +24,31 @@ Range StripPlan::sources_for(int axis, Range piece) const {
   return {lesser(sources.begin, piece.begin), greater(sources.end, piece.end)};
 }
 
-StripScratch::StripScratch(const StripPlan& plan, const TileSize& sources)
-    : pitch(plan.pitch_of(sources[kWidth])) {
+StripScratch::StripScratch(const StripPlan& plan, const Tile& outputs, const Tile& source_box)
+    : pitch(plan.pitch_of(source_box[kWidth].size())) {
+  const TileSize sources = extent_of(source_box);
   const auto* decision = std::get_if<ResizedDecision>(&plan.work.kind);
   const bool votes = decision != nullptr && decision->rule == ResizedDecision::Rule::vote;
   const bool backward = plan.work.direction == Direction::backward;
   const int64_t rows = sources[kDepth] * sources[kHeight];
-  const int64_t vectors = plan.classes * plan.lanes;
+  const int64_t vectors = plan.block * plan.lanes;
   ScratchParts parts;
   const auto reserve = [&](bool needed, int64_t lanes) {
     return parts.reserve(needed ? lanes * plan.lane_bytes() : 0);
   };
   const int64_t tag_bytes = plan.ring_rows() * int64_t{sizeof(int64_t)};
-  box = reserve(true, rows * plan.classes * pitch);
-  slice = reserve(!votes && sources[kDepth] > 1, sources[kHeight] * plan.classes * pitch);
+  box = reserve(true, rows * plan.block * pitch);
+  slice = reserve(!votes && sources[kDepth] > 1, sources[kHeight] * plan.block * pitch);
   ring = reserve(!votes, plan.ring_rows() * vectors);
   ring_tags = parts.reserve(tag_bytes);
   row = reserve(!votes, vectors);
-  classes = reserve(!votes, 2 * plan.classes + 1);
+  classes = reserve(!votes, 2 * plan.block + 1);
   winners = reserve(!votes, sources[kHeight] * pitch);
-  taps = reserve(votes, rows * (2 + 2 * pairs_of(plan.maps()[2])) * plan.lanes);
-  const int64_t padded_classes = round_up(plan.classes, plan.lanes);
+  taps = reserve(votes, rows * (3 + 2 * pairs_of(plan.maps()[2])) * plan.lanes);
+  carried = reserve(plan.has_blocks(), outputs[kDepth].size() * outputs[kHeight].size() *
+                                           round_up(outputs[kWidth].size(), plan.lanes) *
+                                           kCarriedVectors);
+  const int64_t padded_classes = round_up(plan.block, plan.lanes);
   gradient_ring = reserve(backward, plan.ring_rows() * padded_classes * plan.lanes);
   gradient_tags = parts.reserve(tag_bytes);
   gradient = reserve(backward, rows * sources[kWidth] * padded_classes);

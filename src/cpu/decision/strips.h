@@ -4,6 +4,9 @@
 // strip of columns at a time (tables.h), so the resized values never leave the registers and the
 // first-level cache. Tiles have the axes (sample, depth, height, width, 1); for labels, each
 // channel counts as a sample.
+//
+// Where the classes are too many for that, a tile takes them in *blocks*, and each output carries
+// a few running values, such as its best score so far, from one block to the next.
 #pragma once
 
 #include <bit>
@@ -25,11 +28,18 @@ struct StripPlan {
   Target target;
   int64_t lanes;
   int64_t classes;  // 1 for labels.
+  int64_t block;    // The classes that are in scratch at once.
   Tiling tiling;    // Of the result, so backward of the scores.
   int64_t cores;
   double cost_ns;
 
   const AxisMaps& maps() const { return *work.maps(); }
+  bool has_blocks() const { return block < classes; }
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
+    for (int64_t first = 0; first < classes; first += block)
+      visit(Range{first, lesser(first + block, classes)});
+  }
   // Sums are float64 for that type, and else float32.
   bool is_double() const { return work.dtype == DType::float64; }
   int64_t lane_bytes() const { return is_double() ? sizeof(double) : sizeof(float); }
@@ -40,15 +50,21 @@ struct StripPlan {
   // An odd number of vectors, so that the classes' rows spread over the cache's sets.
   int64_t pitch_of(int64_t columns) const { return (ceil_divide(columns, lanes) | 1) * lanes; }
 
-  // For a piece of the result along a spatial axis. Forward, it is its own outputs. Backward, those
-  // are all that read it, in whole strips, and the sources include it even if a shrink skips it.
+  // The resized positions that a piece of the result needs along a spatial axis. Forward, they are
+  // the piece itself. Backward, they are all the positions that read the piece, in whole strips.
   Range outputs_for(int axis, Range piece) const;
+  Tile outputs_for(Tile tile) const;
+  // The scores that those positions read. Backward, they include the piece even if a shrink skips
+  // it.
   Range sources_for(int axis, Range piece) const;
 };
 
-// Where a stage keeps things in its scratch, for a box of sources with these extents.
+// Vectors that a row of a strip carries between blocks.
+inline constexpr int64_t kCarriedVectors = 4;
+
+// Where a stage keeps things in its scratch. Only the boxes' extents count.
 struct StripScratch {
-  StripScratch(const StripPlan& plan, const TileSize& sources);
+  StripScratch(const StripPlan& plan, const Tile& outputs, const Tile& sources);
 
   int64_t pitch;
   int64_t box;        // The sources: (depth, height, class, pitch).
@@ -58,7 +74,8 @@ struct StripScratch {
   int64_t row;        // One output row of a strip: (class, lane).
   int64_t classes;    // Two lists of classes.
   int64_t winners;    // Argmax: the slice's own, (height, pitch).
-  int64_t taps;       // Labels: (depth, height, least and greatest and each tap, lane).
+  int64_t taps;       // Labels: (depth, height, three summaries and each tap, lane).
+  int64_t carried;    // Between blocks: (depth, strip, height, kCarriedVectors, lane).
   // The loss's backward pass: like `ring`, and then the box's (depth, height, width, class).
   int64_t gradient_ring;
   int64_t gradient_tags;
@@ -99,8 +116,8 @@ class StripStage : public Stage {
       sources[axis] = plan_.sources_for(axis - kDepth, tile[axis]);
     return sources;
   }
-  int64_t scratch_bytes(const Tile& /*tile*/, const Tile& sources) override {
-    return StripScratch(plan_, extent_of(sources)).bytes;
+  int64_t scratch_bytes(const Tile& tile, const Tile& sources) override {
+    return StripScratch(plan_, plan_.outputs_for(tile), sources).bytes;
   }
   int64_t element_bytes() const override { return plan_.lane_bytes(); }
   double cost_ns(const Tile& tile) const override {

@@ -13,6 +13,30 @@ namespace tilefold::simt::decision {
 template <class Real>
 inline constexpr Real kTiedVotes = sizeof(Real) == sizeof(float) ? Real(1e-6) : Real(1e-12);
 
+// Finds the winner of a vote from each label's total weight, in any order of the labels.
+template <class Real>
+struct Ballot {
+  int64_t favourite;  // See `ResizedDecision::nearest`.
+  Real margin = kTiedVotes<Real>;
+  int64_t leader = 0;
+  Real most = -INFINITY;
+  Real favourite_total = -INFINITY;
+
+  TILEFOLD_HOST_DEVICE void offer(int64_t label, Real total) {
+    if (label == favourite) favourite_total = total;
+    if (total > most + margin || (total >= most - margin && label < leader)) leader = label;
+    if (total > most) most = total;
+  }
+  TILEFOLD_HOST_DEVICE int64_t winner() const {
+    return favourite_total >= most - margin ? favourite : leader;
+  }
+};
+
+// Flipping the top bit orders uint64 as signed numbers.
+TILEFOLD_HOST_DEVICE inline int64_t order_flip(DType dtype) {
+  return dtype == DType::uint64 ? INT64_MIN : 0;
+}
+
 template <class Real>
 struct Decide {
   using Rule = ResizedDecision::Rule;
@@ -72,10 +96,13 @@ struct Decide {
 
   // Each round adds up one label's weights, and finds the next larger label among the taps.
   TILEFOLD_HOST_DEVICE int64_t vote(const Taps<Real>& taps, int64_t sample, int64_t channel) const {
-    // Flipping the top bit orders uint64 as signed numbers.
-    const int64_t flip = source.dtype() == DType::uint64 ? INT64_MIN : 0;
-    int64_t winner = INT64_MIN;
-    Real best = 0;
+    const int64_t flip = order_flip(source.dtype());
+    Sizes favourite;
+    TILEFOLD_KEEP_LOOP
+    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+      favourite[axis] = decision.favourite_source(axis, taps.axes[axis].output);
+    }
+    Ballot<Real> ballot{source.integer(source.at(sample, channel, favourite)) ^ flip};
     int64_t label = INT64_MIN;
     for (bool more = true; more;) {
       Real total = 0;
@@ -88,13 +115,10 @@ struct Decide {
         next = lesser(next, tap);
         more = true;
       });
-      if (total > (best > 0 ? best + kTiedVotes<Real> : 0)) {
-        best = total;
-        winner = label;
-      }
+      if (total > 0) ballot.offer(label, total);
       label = next;
     }
-    return winner ^ flip;
+    return ballot.winner() ^ flip;
   }
 };
 

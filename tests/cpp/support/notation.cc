@@ -102,9 +102,14 @@ class Line {
   void resize(const Op& op) {
     list("size", op.size);
     list("scale_factor", op.scale_factor);
-    choice("mode", op.mode,
-           {"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "cubic", "bicubic",
-            "tricubic", "area", "lanczos", "spline"});
+    std::string modes(names_of(Mode{})[static_cast<std::size_t>(op.mode)]);
+    if constexpr (requires { op.modes; }) {
+      if (op.modes.given()) modes.clear();
+      for (int axis = 0; axis < op.modes.axes(); ++axis) {
+        modes.append(names_of(Mode{})[static_cast<std::size_t>(op.modes[axis])]).append(",");
+      }
+    }
+    if (modes != "nearest") word("mode", modes);
     option("align_corners", op.align_corners);
   }
 
@@ -131,7 +136,8 @@ class Line {
   }
 
   void options(const InterpolateCrossEntropy& op) {
-    resize(Interpolate{op.size, {}, op.mode, op.align_corners});
+    resize(Interpolate{
+        .size = op.size, .mode = op.mode, .align_corners = op.align_corners, .modes = op.modes});
     option("ignore_index", op.ignore_index, int64_t{-100});
     word("reduction", names_of(op.reduction)[static_cast<std::size_t>(op.reduction)]);
     option("label_smoothing", op.label_smoothing);

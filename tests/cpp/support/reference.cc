@@ -156,8 +156,8 @@ void weighted_sum(const Problem& problem, const Geometry& geometry, const Inputs
   const bool sums_taps = std::holds_alternative<InterpolateTaps>(problem.op);
   if (!sums_taps && (resize == nullptr || resize->mode == Mode::area)) return;
 
-  const bool nearest =
-      !sums_taps && (resize->mode == Mode::nearest || resize->mode == Mode::nearest_exact);
+  const bool nearest = !sums_taps && !resize->modes.given() &&
+                       (resize->mode == Mode::nearest || resize->mode == Mode::nearest_exact);
   if (!nearest) {
     const int64_t longest = std::max(std::ranges::max(geometry.inputs), int64_t{16});
     expected.slack = 1e-14 * static_cast<double>(longest) * largest;

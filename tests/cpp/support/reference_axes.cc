@@ -123,7 +123,9 @@ struct Ratio {
   }
 };
 
-Matrix pytorch_resize(const Interpolate& resize, int axis, int64_t length, DType dtype) {
+Matrix pytorch_resize(Interpolate resize, int axis, int64_t length, DType dtype) {
+  resize.mode = resize.modes.value_or(axis, resize.mode);
+  if (resize.mode == Mode::nearest_exact) resize.align_corners = false;
   const double factor = resize.scale_factor.value_or(axis, 0);
   const int64_t outputs = resize.size.value_or(axis, floor_of(real(length) * factor));
   if (resize.mode == Mode::area) return adaptive_windows(length, outputs, true);
