@@ -18,7 +18,7 @@ from tilefold.bench import Bench, Call
 from tilefold.bench._measure import FLOOR, OURS
 from tilefold.bench._notation import format_shape
 from tilefold.bench._timing import Side, time_sides
-from tilefold.cli._files import read_image
+from tilefold.cli import images
 from tilefold.cli._output import format_seconds, format_table, new_figure, save_figure
 
 Array = NDArray[np.float32]
@@ -27,7 +27,8 @@ PANELS_ACROSS = 5
 
 def read_photograph(path: Path) -> Array:
     """As (1, 3, height, width), from 0 to 1."""
-    pixels = read_image(path).pixels
+    with images.decoder_settings():
+        pixels = images.in_rgb(images.read_image(path).pictures[0].in_colours()).pixels
     colours = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
     white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else colours.max() or 1
     return np.ascontiguousarray(colours.transpose(2, 0, 1)[None] / white, np.float32)

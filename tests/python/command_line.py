@@ -20,11 +20,11 @@ def run_command(line):
 
 def output_of(line):
     status, output, errors = run_command(line)
-    assert (status, errors) == (0, "")
+    assert (status, errors) == (0, ""), errors
     return output
 
 
 def error_of(line):
     status, output, errors = run_command(line)
-    assert (status, output) == (1, "")
+    assert (status, output) == (1, ""), output
     return errors

@@ -1,17 +1,17 @@
 """`tilefold run` on images that are easy to misread: rotated, indexed, or of 16-bit colour."""
 
 import os
-import struct
-import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import OpenImageIO
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import ExifTags, Image
+from PIL import Image
 
 from command_line import error_of, output_of
+from image_files import UPRIGHT, deep_png, exif
 
 GENERATOR = np.random.default_rng(0)
 BYTES = GENERATOR.integers(0, 256, (6, 8, 4), np.uint8)
@@ -19,18 +19,6 @@ WORDS = GENERATOR.integers(0, 65536, (6, 8, 4), np.uint16)
 LABELS = GENERATOR.choice(np.uint8([1, 2, 7, 255]), (6, 8))
 # Some indices share a colour, so the colours alone cannot bring the labels back.
 COLOURS = np.uint8([[index // 3, 200, 255 - index // 3] for index in range(256)])
-
-# For each EXIF orientation, the upright picture.
-UPRIGHT = {
-    1: lambda x: x,
-    2: np.fliplr,
-    3: lambda x: np.rot90(x, 2),
-    4: np.flipud,
-    5: lambda x: x.swapaxes(0, 1),
-    6: lambda x: np.rot90(x, -1),
-    7: lambda x: np.rot90(x, 2).swapaxes(0, 1),
-    8: np.rot90,
-}
 
 
 @pytest.fixture(autouse=True)
@@ -43,29 +31,10 @@ def as_read(name, options=""):
     return np.load("read.npy")
 
 
-def exif(orientation):
-    tags = Image.Exif()
-    tags[ExifTags.Base.Orientation] = orientation
-    return tags
-
-
 def mask(labels=LABELS, colours=COLOURS):
     image = Image.fromarray(labels)
     image.putpalette(colours.tobytes())
     return image
-
-
-def deep_png(pixels, *more_chunks):
-    """Pillow cannot write such a file."""
-
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    height, width, channels = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
-    chunks = (b"IHDR" + header, *more_chunks, b"IDAT" + zlib.compress(rows), b"IEND")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))
 
 
 def save_deep_tiff(pixels, **attributes):
@@ -157,8 +126,8 @@ def test_sixteen_bit_png_keeps_its_low_bytes(channels):
     pixels = WORDS[..., :channels]
     Path("what?.png").write_bytes(deep_png(pixels))
     assert_array_equal(as_read("what?.png"), pixels, strict=True)
-    refusal = error_of("run max_pool what?.png kernel_size=1 -o y.png")
-    assert f"{channels} channels of uint16; write a .npy" in refusal
+    output_of("run max_pool what?.png kernel_size=1 -o y.png")
+    assert_array_equal(imagecodecs.imread("y.png"), pixels, strict=True)
 
 
 @pytest.mark.parametrize("channels", [3, 4])

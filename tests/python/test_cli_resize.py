@@ -7,6 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from command_line import error_of, output_of, run_command
+from image_files import pixels_of
 from photographs import noise
 
 
@@ -20,11 +21,6 @@ def save(path, mode="RGB", seed=0, **options):
     image = Image.fromarray(noise(np.random.default_rng(seed), 40, 60, 4)).convert(mode)
     image.save(path, **options)
     return image
-
-
-def pixels_of(path):
-    with Image.open(path) as image:
-        return np.asarray(image)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +95,8 @@ def test_two_inputs_never_share_an_output():
         ("-o a.png --size 8", "is a file; name a folder"),
         ("-o out --size 8x8x3", "a height and a width"),
         ("-o out --size 0x8", "size must be from 1"),
+        ("-o out --fit 0x8", "--fit must be at least 1x1"),
+        ("-o out --fit 8 --format psd", "must be one of tif, png, jpg"),
         ("-o out --size 8 --quality 101", "from 1 to 100"),
     ],
 )

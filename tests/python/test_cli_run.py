@@ -82,7 +82,10 @@ def test_images_keep_their_values_and_depth(kind, suffix):
     output_of(f"run avg_pool x.{suffix} kernel_size=2 -o y.npy")
     assert_array_equal(np.load("y.npy"), halved(pixels))
     output_of(f"run avg_pool x.{suffix} kernel_size=2 -o y.{suffix}")
-    expected = np.rint(halved(pixels)).astype(pixels.dtype)
+    means = halved(pixels)
+    if kind == "RGBA":
+        means[..., :3] = halved(pixels[..., :3] * np.float64(pixels[..., 3:])) / means[..., 3:]
+    expected = np.rint(means).astype(pixels.dtype)
     assert_array_equal(np.asarray(Image.open(f"y.{suffix}")), expected, strict=True)
 
 
@@ -116,13 +119,12 @@ class Trap:
         ("avg_pool short.npy kernel_size=2 -o y.npy", "short.npy: not a complete .npy file"),
         ("avg_pool short.png kernel_size=2 -o y.npy", "short.png: cannot be read"),
         ("avg_pool text.png kernel_size=2 -o y.npy", "text.png: not an image"),
-        ("avg_pool stack.tif kernel_size=2 -o y.npy", "it has 2 frames"),
         ("avg_pool x.npy kernel_size=9 -o y.npy", "avg_pool"),
         ("avg_pool x.npy -o y.npy", "kernel_size"),
         ("avg_pool x.npy kernel_size=2 -o nowhere/y.npy", "no directory nowhere"),
         ("avg_pool x.npy kernel_size=2 -o y.doc", "must end in .npy"),
         ("avg_pool x.npy kernel_size=2 -o y.jpg", "2x3x3x4 is not one image"),
-        ("avg_pool x.png kernel_size=2 -o y.jpg", "y.jpg: cannot be written"),
+        ("interpolate x.png size=1x70000 -o y.jpg", "y.jpg: cannot be written"),
         ("avg_pool x.npy kernel_size=2 -o y.npy --backward", "needs --input-shape"),
         ("avg_pool x.npy kernel_size=2 -o y.npy --weight x.npy", "does not take --weight"),
         ("max_pool x.npy kernel_size=2 -o y.npy --indices y.npy", "a .npy file of its own"),
@@ -132,9 +134,7 @@ class Trap:
 def test_a_failure_gets_a_message_and_changes_no_file(line, message):
     np.save("x.npy", FLOATS)
     np.save("objects.npy", np.array([Trap()]))
-    image = Image.fromarray(BYTES)
-    image.save("x.png")
-    image.save("stack.tif", save_all=True, append_images=[image])
+    Image.fromarray(BYTES).save("x.png")
     for suffix in ("npy", "png"):
         Path(f"short.{suffix}").write_bytes(Path(f"x.{suffix}").read_bytes()[:-60])
     for name in ("text.png", "y.npy", "y.jpg"):

@@ -1,6 +1,7 @@
 """The command line: `tilefold` and its commands."""
 
 import argparse
+import importlib
 import io
 import os
 import signal
@@ -8,19 +9,18 @@ import sys
 from collections.abc import Sequence
 
 import tilefold
-from tilefold.cli import _bench, _explain, _fold, _resize, _run
+from tilefold.cli._output import describe_error
 
 __all__ = ["main"]
 
+# Each is the module of its name, with `add_options` and `run`.
 _COMMANDS = {
-    "explain": (_explain, "show the template and tiles that a call gets, and why"),
-    "run": (_run, "apply an operator to a .npy file or an image"),
-    "resize": (_resize, "resize many photographs, with exactly Pillow's pixels"),
-    "fold": (_fold, "make an ONNX model faster by taking its products before its resizes"),
-    "bench": (_bench, "time calls against other libraries and the memory floor"),
+    "explain": "show the template and tiles that a call gets, and why",
+    "run": "apply an operator to a .npy file or an image",
+    "resize": "resize image files and folders, or make thumbnails of them",
+    "fold": "make an ONNX model faster by taking its products before its resizes",
+    "bench": "time calls against other libraries and the memory floor",
 }
-# Modules whose package has another name.
-_PACKAGES = {"PIL": "pillow", "cv2": "opencv-python-headless"}
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
@@ -29,13 +29,14 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"tilefold {tilefold.__version__}")
     commands = parser.add_subparsers(required=True, dest="command")
-    for name, (module, summary) in _COMMANDS.items():
+    for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(command=name, run=module.run)
-        module.add_options(command)
-    # Only a command's own parser can take name=value words that follow an option.
-    if words and words[0] in commands.choices:
-        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+        if words and words[0] == name:  # The others' imports would only delay the start.
+            module = importlib.import_module(f"tilefold.cli._{name}")
+            command.set_defaults(command=name, run=module.run)
+            module.add_options(command)
+            # Only a command's own parser can take name=value words that follow an option.
+            return command.parse_intermixed_args(words[1:])
     return parser.parse_args(words)
 
 
@@ -62,17 +63,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As after `| head`.
         _drop_unwritable_output()
         return 128 + signal.SIGPIPE
-    except ModuleNotFoundError as error:
-        module = str(error.name).partition(".")[0]
-        message = (
-            f"this needs a package that is missing: pip install {_PACKAGES.get(module, module)}"
-        )
-    except MemoryError as error:
-        message = f"not enough memory: {error}"
+    except (
+        ModuleNotFoundError,
+        MemoryError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        RuntimeError,
+    ) as error:
+        message = describe_error(error)
     except OSError as error:
         _drop_unwritable_output()
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
-        message = str(error)
+        message = describe_error(error)
     print(f"tilefold {options.command}: {message}", file=sys.stderr)
     return 1

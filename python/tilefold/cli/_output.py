@@ -13,6 +13,24 @@ from tilefold.cli._writing import check_destination, write_files
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# Modules whose package has another name.
+_PACKAGES = {"PIL": "pillow", "cv2": "opencv-python-headless", "pillow_heif": "pillow-heif"}
+
+
+def describe_error(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        module = str(error.name).partition(".")[0]
+        subject, package = (
+            "HEIC" if module == "pillow_heif" else "this",
+            _PACKAGES.get(module, module),
+        )
+        return f"{subject} needs a package that is missing: pip install {package}"
+    if isinstance(error, MemoryError):
+        return f"not enough memory: {error}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
 
 def printable(text: str) -> str:
     """Keeps a name from a file from sending commands to the terminal."""

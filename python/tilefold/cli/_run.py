@@ -1,8 +1,6 @@
 """`tilefold run`: apply an operator to a file."""
 
 import argparse
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +20,10 @@ from tilefold.bench._notation import (
     parse_shape,
 )
 from tilefold.bench._workload import Array, numpy_dtype
-from tilefold.cli import _files
+from tilefold.cli import _run_images, images
+from tilefold.cli._npy import for_npy, is_npy, read_npy
 from tilefold.cli._writing import Contents, check_destination, write_files
+from tilefold.cli.images import Format, ImageFile, Picture
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -50,30 +50,25 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels", action="store_true", help="read a palette image as its indices, not its colours"
     )
+    images.add_pixel_limit(parser)
 
 
-def _is_nearest(operator: str, arguments: Mapping[str, Any]) -> bool:
-    modes = arguments.get("mode", "nearest").removesuffix(",").split(",")
-    return operator == "interpolate" and all(mode.startswith("nearest") for mode in modes)
-
-
-def _keeps_values(operator: str, arguments: Mapping[str, Any]) -> bool:
-    """Whether every result is one of the inputs."""
-    picks = operator in MAXIMUM_OPERATORS or operator == "interpolate_labels"
-    return picks or _is_nearest(operator, arguments)
-
-
-def _check_labels(operator: str, arguments: dict[str, Any], options: argparse.Namespace) -> None:
-    if options.backward or not _keeps_values(operator, arguments):
+def _check_labels(
+    operator: str, arguments: dict[str, Any], options: argparse.Namespace, target: Format | None
+) -> None:
+    if options.labels and (options.backward or not _run_images.keeps_values(operator, arguments)):
         raise ValueError(
             f"{operator}: this call would blend the --labels; use nearest or max_pool, or "
             "interpolate_labels"
         )
-    if not (_files.is_npy(options.output) or _files.holds_palette(options.output)):
-        raise ValueError(f"{options.output}: may not keep the --labels; write a .png or .npy file")
+    kept = "--labels" if options.labels else "classes" * (operator == "interpolate_argmax")
+    if kept and target and "palette" not in target.holds:
+        raise ValueError(f"{options.output}: may not keep the {kept}; write a .png or .npy file")
 
 
-def _check_options(operator: str, arguments: dict[str, Any], options: argparse.Namespace) -> None:
+def _check_options(
+    operator: str, arguments: dict[str, Any], options: argparse.Namespace, target: Format | None
+) -> None:
     if operator == LOSS:
         raise ValueError(f"{operator}: gives no array of its own; call it from Python or C++")
     convolves, maximum = operator in WEIGHTED_OPERATORS, operator in MAXIMUM_OPERATORS
@@ -90,28 +85,19 @@ def _check_options(operator: str, arguments: dict[str, Any], options: argparse.N
             verb = "does not take" if given else "needs"
             raise ValueError(f"{operator}: this call {verb} --{name.replace('_', '-')}")
     check_destination(options.output)
-    if not _files.is_npy(options.output):
+    if not is_npy(options.output):
         if operator == "preprocess":
             raise ValueError(f"{options.output}: preprocess gives floats; write a .npy file")
-        _files.image_format(options.output)
+        if not target:
+            raise ValueError(
+                f"{options.output}: the name must end in .npy, or as that of an image that can be "
+                "written (.png, .jpg, .tif)"
+            )
     if options.indices and not options.backward:
         check_destination(options.indices)
-        if (
-            not _files.is_npy(options.indices)
-            or options.indices.resolve() == options.output.resolve()
-        ):
+        if not is_npy(options.indices) or options.indices.resolve() == options.output.resolve():
             raise ValueError(f"{options.indices}: --indices must name a .npy file of its own")
-    if options.labels:
-        _check_labels(operator, arguments, options)
-
-
-def _working_type(call: Call, pixels: Array, to_image: bool) -> np.dtype[Any]:
-    """Integer pixels stay as they are where the result is exact, or is rounded once anyway."""
-    exact = _keeps_values(call.operator, call.arguments)
-    rounded_once = call.operator == "interpolate" and to_image and pixels.dtype == np.uint8
-    if call.operator in IMAGE_OPERATORS or (not call.backward and (exact or rounded_once)):
-        return pixels.dtype
-    return np.result_type(pixels.dtype, np.float32)
+    _check_labels(operator, arguments, options, target)
 
 
 def _converted(x: Array, dtype: np.dtype[Any], path: Path) -> Array:
@@ -128,10 +114,9 @@ def _compute(call: Call, x: Array, channels_last: bool, options: argparse.Namesp
     operands = [x]
     if options.weight:
         paths = filter(None, (options.weight, options.bias))
-        operands += [_files.read_npy(path) for path in paths]
-        if options.dtype or not _files.is_npy(options.input):
+        operands += [read_npy(path) for path in paths]
+        if options.dtype or not is_npy(options.input):
             operands = [operand.astype(x.dtype, copy=False) for operand in operands]
-        call = replace(call, arguments={**call.arguments, "weight_shape": operands[1].shape})
     keywords = call.keywords()
     keywords.pop("weight_shape", None)
     keywords.pop("return_indices", None)
@@ -142,7 +127,7 @@ def _compute(call: Call, x: Array, channels_last: bool, options: argparse.Namesp
 
     if call.backward:
         if options.indices:
-            operands.append(_files.read_npy(options.indices))
+            operands.append(read_npy(options.indices))
         function = getattr(tilefold, f"{call.operator}_backward")
         return [function(*operands, parse_shape(options.input_shape), **keywords)]
     function = getattr(tilefold, call.operator)
@@ -151,76 +136,136 @@ def _compute(call: Call, x: Array, channels_last: bool, options: argparse.Namesp
     return [function(*operands, **keywords)]
 
 
-def _as_pixels(result: Array, channels_last: bool, path: Path) -> Array:
-    planes = result[0] if result.ndim == 4 and len(result) == 1 else result
+def _as_pixels(call: Call, result: Array, channels_last: bool, path: Path) -> Array:
+    """As (height, width, bands)."""
+    planes = result
+    if call.operator == "interpolate_argmax":  # It has no channel axis.
+        planes = np.expand_dims(result, -1 if channels_last else max(-3, -1 - result.ndim))
+    planes = planes[0] if planes.ndim == 4 and len(planes) == 1 else planes
     if planes.ndim not in (2, 3):
         raise ValueError(
             f"{path}: {format_shape(result.shape)} is not one image; write a .npy file"
         )
+    planes = for_npy(planes)
     return np.atleast_3d(
         planes if channels_last or planes.ndim == 2 else np.moveaxis(planes, 0, -1)
     )
 
 
-def _as_grey(decided: Array, channels_last: bool, path: Path) -> Array:
-    """A mask becomes black and white, and classes their numbers, with a channel axis."""
-    if decided.dtype == bool:
-        return decided * np.uint8(255)
-    if not _files.holds_palette(path):
-        raise ValueError(f"{path}: may not keep the classes; write a .png or .npy file")
-    narrowest = np.result_type(np.min_scalar_type(decided.max(initial=0)), np.uint8)
-    return np.expand_dims(
-        decided.astype(narrowest), -1 if channels_last else max(-3, -1 - decided.ndim)
-    )
+class _Run:
+    """One call, on an array or on each picture of an image file."""
 
+    def __init__(self, operator: str, arguments: dict[str, Any], options: argparse.Namespace):
+        self.options, self.operator, self.arguments = options, operator, arguments
+        self.channels_last = bool(options.channel_axis) or not is_npy(options.input)
+        self.results: list[list[Array]] = []  # For each picture, the result and any indices.
 
-def _with_pixels(source: _files.Picture | None, pixels: Array) -> _files.Picture:
-    """A result has the depth, the colour profile and the palette of the image that was read."""
-    if source is None:
-        return _files.Picture(pixels)
-    if source.pixels.dtype.kind in "iu" and pixels.dtype != source.pixels.dtype:
-        limits = np.iinfo(source.pixels.dtype)
-        rounded = np.rint(pixels.astype(np.float64))
-        pixels = rounded.clip(limits.min, limits.max).astype(limits.dtype)
-    return replace(source, pixels=pixels)
+    def call(self, shape: tuple[int, ...]) -> Call:
+        """Only the number of axes matters here."""
+        direction = "backward" if self.options.backward else "forward"
+        return Call(self.operator, shape, self.arguments, direction=direction)
+
+    def compute(self, call: Call, x: Array) -> Array:
+        outputs = _compute(call, x, self.channels_last, self.options)
+        if self.options.indices or is_npy(self.options.output):
+            self.results.append(outputs)
+        return outputs[0]
+
+    def compute_pixels(self, call: Call, x: Array) -> Array:
+        return _as_pixels(call, self.compute(call, x), self.channels_last, self.options.output)
+
+    def converted(self, x: Array) -> Array:
+        dtype = numpy_dtype(parse_variant("dtype", self.options.dtype))
+        return _converted(x, dtype, self.options.input)
+
+    def on_array(self, target: Format | None) -> ImageFile | None:
+        x = read_npy(self.options.input)
+        call, x = self.call(x.shape), self.converted(x) if self.options.dtype else x
+        if not target:
+            self.compute(call, x)
+            return None
+        axis = -1 if self.channels_last else -3
+        if call.spatial_axes == 2 and x.ndim > 2 and x.shape[:-3] in ((), (1,)):
+            pixels = np.moveaxis(x, axis, -1)
+            picture = Picture.of_array(pixels.reshape(pixels.shape[-3:]))
+            if picture.alpha is not None:  # The image will have alpha, so the sums must heed it.
+
+                def compute(call: Call, pixels: Array) -> Array:
+                    return self.compute_pixels(call, np.moveaxis(pixels, -1, axis).reshape(x.shape))
+
+                return ImageFile([_run_images.applied(call, picture, compute)])
+        return ImageFile([_run_images.of_array(call, self.compute_pixels(call, x))])
+
+    def on_image(self, source: ImageFile, target: Format | None) -> ImageFile | None:
+        call = self.call((1, *source.pictures[0].shape))  # A batch, so that the call is 2-D.
+        results = []
+        for stored in source.pictures:
+            picture = _run_images.prepared(stored, call, self.options, bool(target))
+            x = self.converted(picture.pixels) if self.options.dtype else picture.pixels
+            if not target:
+                dtype = x.dtype if self.options.dtype else _run_images.working_type(call, x.dtype)
+                self.compute(call, x.astype(dtype, copy=False))
+                continue
+            if x.dtype.name in target.types and picture.palette is None:
+                picture = picture.in_type(x.dtype)
+            result = _run_images.applied(call, picture, self.compute_pixels)
+            results.append((result, _run_images.placement(call, picture.size, result.size)))
+        return images.placed(source, results) if target else None
+
+    def array(self, which: int) -> Array:
+        """The results, or the indices, of all pictures. A grey image is a plain plane, as NumPy
+        makes it of Pillow's."""
+        arrays = [outputs[which] for outputs in self.results]
+        if not is_npy(self.options.input):
+            arrays = [one[..., 0] if one.shape[2:] == (1,) else one for one in arrays]
+        if len({one.shape for one in arrays}) > 1:
+            raise ValueError(f"{self.options.input}: its frames differ in shape; write a .tif file")
+        if len(arrays) == 1:
+            return for_npy(arrays[0])
+        return for_npy(
+            np.concatenate(arrays) if self.operator == "preprocess" else np.stack(arrays)
+        )
 
 
 def run(options: argparse.Namespace) -> int:
     operator = parse_operator(options.operator)
     arguments = parse_arguments(operator, options.arguments)
     options.labels |= operator == "interpolate_labels"
-    _check_options(operator, arguments, options)
-    to_image = not _files.is_npy(options.output)
-    picture = None
-    if not _files.is_npy(options.input):
-        copies = _is_nearest(operator, arguments) and not options.backward
-        indexed = copies and _files.holds_palette(options.output)
-        picture = _files.read_image(options.input, indexed=indexed, labels=options.labels)
-    x = picture.pixels if picture else _files.read_npy(options.input)
-    channels_last = bool(picture or options.channel_axis)
+    output = options.output
+    target = None if is_npy(output) else images.format_of(output.suffix)
+    _check_options(operator, arguments, options, target)
+    if options.weight:
+        arguments["weight_shape"] = read_npy(options.weight).shape
+    is_only_copy = output.exists() and output.resolve() == options.input.resolve()
 
-    # Only the number of axes matters here. An image counts as a batch, so that it is 2-D.
-    shape = (1, *x.shape) if picture else x.shape
-    call = Call(operator, shape, arguments, direction="backward" if options.backward else "forward")
-    if options.dtype:
-        x = _converted(x, numpy_dtype(parse_variant("dtype", options.dtype)), options.input)
-    elif picture:
-        x = x.astype(_working_type(call, x, to_image), copy=False)
-    result, *indices = _compute(call, x, channels_last, options)
+    work, notes = _Run(operator, arguments, options), tuple[str, ...]()
+    if is_npy(options.input):
+        image = work.on_array(target)
+    else:
+        with images.decoder_settings(options.max_pixels):
+            source = images.read_image(
+                options.input, options.max_pixels, with_metadata=is_only_copy
+            )
+        # Its metadata fits its real format, whatever its name says.
+        if is_only_copy and not (target := images.FORMATS.get(source.format)):
+            raise ValueError(f"{output}: is {source.format}, which is only read; name another file")
+        image = work.on_image(source, target)
+        notes = tuple(f"has lost {loss}" for loss in source.losses)
 
     files: dict[Path, Contents] = {}
-    if operator in ("interpolate_argmax", "interpolate_threshold") and to_image:
-        picture, result = None, _as_grey(result, channels_last, options.output)
-    if to_image:
-        pixels = _as_pixels(result, channels_last, options.output)
-        files[options.output] = _files.encode_image(_with_pixels(picture, pixels), options.output)
+    if image and target:
+        labels = options.labels or operator == "interpolate_argmax"
+        files[output], notes = _run_images.encoded(
+            image, target, output, labels=labels, is_only_copy=is_only_copy
+        )
+        shape = image.pictures[0].shape
     else:
-        # A grey image is a plain plane, as NumPy makes it of Pillow's.
-        is_grey = picture and result.ndim == 3 and result.shape[-1] == 1
-        result = result[..., 0] if is_grey else result
-        files[options.output] = _files.for_npy(result)
-    for array in indices:
-        files[options.indices] = array.reshape(result.shape)
-    write_files(files)
-    print(f"{options.output}: {format_shape(result.shape)}")
+        files[output] = array = work.array(0)
+        shape = array.shape
+    if options.indices and not options.backward:
+        files[options.indices] = work.array(1)
+    write_files(files, options.input)
+    print(f"{output}: {format_shape(shape)}")
+    if notes:
+        print(images.describe_notes(output, notes))
     return 0

@@ -1,9 +1,9 @@
 """Writing files so that each is whole or absent, and a failure leaves the earlier one in place."""
 
 import os
-import secrets
 import shutil
 import signal
+import stat
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -27,21 +27,24 @@ def check_destination(path: Path) -> None:
         raise ValueError(f"{path}: there is no directory {path.parent}")
 
 
-def write_files(files: Mapping[Path, Contents]) -> None:
-    """No file takes its name until all of them are on the disk."""
+def write_files(files: Mapping[Path, Contents], source: Path | None = None) -> None:
+    """No file takes its name until all of them are written. None is more readable to others
+    than the `source` that it was made from."""
     for path in files:
         check_destination(path)
     # A pipe or a device is written to, never replaced.
     partials = {
-        path: path.resolve().with_name(f".tilefold-{secrets.token_hex(8)}.partial")
+        path: path.resolve().with_name(f".tilefold-{os.urandom(8).hex()}.partial")
         for path in files
         if path.is_file() or not path.exists()
     }
+    # Waiting for the disk takes longer than making a thumbnail, so it is only for replacing.
+    is_durable = any(path.exists() for path in partials)
     with _temporary(partials.values()):
         try:
             for path, contents in files.items():
                 if path in partials:
-                    _write_partial(partials[path], contents, path)
+                    _write_partial(partials[path], contents, path, source, is_durable)
                 else:
                     with path.open("wb") as stream:
                         _write(stream, contents)
@@ -58,26 +61,51 @@ def _write(file: BinaryIO, contents: Contents) -> None:
         np.save(SimpleNamespace(write=file.write), contents)
 
 
-def _write_partial(partial: Path, contents: Contents, destination: Path) -> None:
+def _write_partial(
+    partial: Path, contents: Contents, destination: Path, source: Path | None, is_durable: bool
+) -> None:
     replaces = destination.exists()
+    original = source.stat() if source and source.is_file() else None
     # Nobody else may open a private file's successor before it has the same permissions.
-    mode = 0o600 if replaces else 0o666
+    is_private = original and original.st_mode & 0o044 != 0o044
+    mode = 0o600 if replaces or is_private else 0o666
     with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         if replaces:
-            _copy_permissions(destination, partial)
+            _copy_permissions(destination, partial, original if is_private else None)
+        elif original and is_private:
+            _share_like(original, partial, original.st_mode & 0o066 & ~_umask() | 0o600)
         _write(file, contents)
         file.flush()
-        os.fsync(file.fileno())  # Some file systems report a full disk only now.
+        if is_durable:
+            os.fsync(file.fileno())
 
 
-def _copy_permissions(source: Path, target: Path) -> None:
-    status = source.stat()
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _share_like(original: os.stat_result, target: Path, mode: int) -> None:
+    """Gives `target` this mode, less all that `original` denies to its group or to others."""
+    with suppress(OSError):
+        os.chown(target, -1, original.st_gid)
+    allowed = original.st_mode if target.stat().st_gid == original.st_gid else 0
+    with suppress(PermissionError):  # A FAT drive has no permissions to set.
+        target.chmod(stat.S_IMODE(mode) & (allowed | ~0o077))
+
+
+def _copy_permissions(earlier: Path, target: Path, private: os.stat_result | None) -> None:
+    status = earlier.stat()
     # A member of the group can keep the group; only root can keep another's ownership.
     with suppress(OSError):
         os.chown(target, -1, status.st_gid)
         os.chown(target, status.st_uid, -1)
+    if private and not os.path.samestat(private, status):
+        _share_like(private, target, status.st_mode)
+        return
     with suppress(PermissionError):  # A FAT drive has no permissions to set.
-        shutil.copystat(source, target)
+        shutil.copystat(earlier, target)
 
 
 @contextmanager

@@ -1,0 +1,61 @@
+"""Weighted sums of a picture, to which clear pixels and those without data add nothing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tilefold.cli.images._picture import COLOUR_BANDS, Array, Picture
+
+# Dividing by a smaller share of a filter's weight would blow up its negative lobes.
+_LEAST_SHARE_WITH_DATA = 0.2
+# The integers that the operators round themselves, with no float copy of the picture.
+_SUMMED_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32")
+
+Operation = Callable[[Array], Array]
+
+
+def _divided(sums: Array, weights: Array) -> Array:
+    quotient: Array = np.divide(sums, weights, out=np.zeros_like(sums), where=weights > 0)
+    return quotient
+
+
+def _floats(picture: Picture) -> Array:
+    return picture.pixels.astype(np.result_type(picture.dtype, np.float32))
+
+
+def _sum_of_data(pixels: Array, no_data: float, operation: Operation) -> Array:
+    missing = np.isnan(pixels) if np.isnan(no_data) else pixels == pixels.dtype.type(no_data)
+    if not missing.any():
+        return operation(pixels)
+    whole = operation(np.ones_like(pixels))
+    share = _divided(operation((~missing).astype(pixels.dtype)), whole)
+    sums = _divided(operation(np.where(missing, 0, pixels)), share)
+    sums[share < _LEAST_SHARE_WITH_DATA] = no_data
+    return sums
+
+
+def weighted_sum(picture: Picture, operation: Operation) -> Picture:
+    """Applies a linear `operation`, which treats every band alike, and rounds once."""
+    picture = picture.in_colours()
+    alpha = None if picture.premultiplied else picture.alpha
+    if alpha is None and picture.no_data is None and picture.dtype.name in _SUMMED_INTEGERS:
+        return picture.holding(operation(picture.pixels))
+    pixels, colours = _floats(picture), np.s_[..., : COLOUR_BANDS[picture.colour]]
+    if alpha is not None:
+        pixels[colours] *= pixels[..., alpha, None]
+        sums = operation(pixels)
+        sums[colours] = _divided(sums[colours], sums[..., alpha, None])
+    elif picture.no_data is not None:
+        sums = _sum_of_data(pixels, picture.no_data, operation)
+    else:
+        sums = operation(pixels)
+    return picture.holding(sums)
+
+
+def with_straight_alpha(picture: Picture) -> Picture:
+    if not picture.premultiplied:
+        return picture
+    pixels, colours = _floats(picture), np.s_[..., : COLOUR_BANDS[picture.colour]]
+    pixels[colours] = _divided(pixels[colours] * picture.white, pixels[..., picture.alpha, None])
+    return replace(picture.holding(pixels), premultiplied=False)
