@@ -6,9 +6,9 @@ No one library hands over every file as it is. Of 32 small files of the kinds in
 tests/python/test_cli_formats.py, these came out right:
 
     OpenImageIO 3.2   24   no palette indices, CMYK JPEG, animated PNG or 16-bit white-is-zero
-    libvips 8.18      20   no palette indices, float64, BMP, ICO or PSD; it drops gamma, and turns a
+    libvips 8.18      21   no palette indices, float64, BMP, ICO or PSD; it drops gamma, and turns a
                            fourth band into alpha
-    Pillow 13         16   every 8-bit picture, but little that is deeper
+    Pillow 13         16   palettes and animations, but little that is deeper
     tifffile          all 21 TIFFs, and it alone writes any tag back
 
 So a file goes by its kind: TIFF to tifffile, other 8-bit pictures to Pillow, and other deep ones to

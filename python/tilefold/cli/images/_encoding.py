@@ -107,7 +107,7 @@ def encode_image(
     image: ImageFile, target: Format, suffix: str, quality: int | None = None
 ) -> bytes:
     if target.name == "TIFF":
-        from tilefold.cli.images._tiff import encode_tiff
+        from tilefold.cli.images._tiff_writing import encode_tiff
 
         return encode_tiff(image)
     encode = partial(_encode, name=target.name, suffix=suffix.lower(), quality=quality or _QUALITY)

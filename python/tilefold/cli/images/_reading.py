@@ -165,7 +165,7 @@ def _read(
     head = file.read(_HEAD_BYTES)
     file.seek(0)
     if head.startswith(_TIFF_SIGNATURES):
-        from tilefold.cli.images._tiff import read_tiff
+        from tilefold.cli.images._tiff_reading import read_tiff
 
         return read_tiff(file, count, with_metadata, _page_by_pillow)
     if not head:
