@@ -79,14 +79,14 @@ def assert_same(results, expected, rtol=1e-5, atol=1e-5):
 
 
 def test_the_official_cases_were_found():
-    assert len(OFFICIAL_CASES) >= 94
+    assert len(OFFICIAL_CASES) >= (93 if onnx.__version__.startswith("1.17.") else 94)
     assert {case.model.graph.node[0].op_type for case in OFFICIAL_CASES} == set(NODE_TYPES)
 
 
 @pytest.mark.parametrize("case", OFFICIAL_CASES, ids=lambda case: case.name)
 def test_official_case(case, request):
-    if case.name == MISCOUNTED and onnx.__version__.startswith("1.24."):
-        reason = "ONNX 1.24 expects the ceil_mode overhang in the divisor; see docs/onnx.md"
+    if case.name == MISCOUNTED and onnx.__version__.startswith(("1.17.", "1.24.")):
+        reason = "This release expects the ceil_mode overhang in the divisor; see docs/onnx.md"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     for inputs, expected in case.data_sets:
         assert_same(run_node(case.model.graph.node[0], inputs), expected, case.rtol, case.atol)

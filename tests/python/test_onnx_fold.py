@@ -1,48 +1,24 @@
 """`tilefold.onnx.fold`: ONNX Runtime gives the same results before and after."""
 
-import dataclasses
 import random
+import re
 
 import numpy as np
 import onnx
 import pytest
 
-from onnx_models import assert_same_results, decoder, make_model
-from tilefold.onnx import _fold, _forms, fold
-from tilefold.onnx._fold import fold_with_report
-
-DOUBLE = np.float32([1, 1, 2, 2])
-IMAGE = "(float[1,8,4,5] x) => (float[?,?,?,?] y)"
-
-
-@pytest.fixture
-def always(monkeypatch):
-    """Folds whatever it costs, so that small models do."""
-    monkeypatch.setattr(_fold, "_LARGEST_SHARE", np.inf)
-
-
-def prefer(monkeypatch, name):
-    def forms(*arguments, every=_forms.forms):
-        for form in every(*arguments):
-            yield dataclasses.replace(form, overhead=-1e30) if form.name == name else form
-
-    monkeypatch.setattr(_forms, "forms", forms)
-
-
-def folded_forms(model, **shapes):
-    """Also checks the folded model, and its results at these shapes."""
-    folded, report = fold_with_report(model, {})
-    onnx.checker.check_model(folded, full_check=True)
-    assert {node.domain for node in folded.graph.node} == {""}
-    assert_same_results(model, folded, **shapes)
-    return [form for rewrite in report.rewrites for form in rewrite.forms]
-
-
-def refusal(model):
-    folded, report = fold_with_report(model, {})
-    assert folded == model
-    (reason,) = report.refusals.values()
-    return reason
+from onnx_models import (
+    DOUBLE,
+    IMAGE,
+    always_fixture,  # noqa: F401
+    decoder,
+    folded_forms,
+    make_model,
+    prefer,
+    random_layer,
+    refusal,
+)
+from tilefold.onnx import _fold, fold
 
 
 @pytest.mark.parametrize(
@@ -51,7 +27,8 @@ def refusal(model):
         (decoder(kernel=1), "product first"),
         (decoder(), "taps first"),
         (decoder("N,256,16,16"), "taps first"),
-        (decoder("N,256,H,W", "nearest"), "transposed convolution"),
+        (decoder("N,256,H,W", "nearest"), "taps first"),
+        (decoder("N,256,H,W"), "taps first"),
         (decoder("N,256,H,W", "cubic", kernel=1), "product first"),
     ],
 )
@@ -59,35 +36,14 @@ def test_each_form_is_chosen_by_its_cost(model, form):
     assert folded_forms(model, x=(1, 256, 16, 16)) == [form]
 
 
-def random_layer(choose):
-    axes = choose.choice([1, 2, 2, 3])
-    mode = choose.choice(["nearest", "nearest", "linear", *["cubic"] * (axes == 2)])
-    low = [choose.randint(1, 6) for _ in range(axes)]
-    whole = choose.random() < 0.6
-    high = [n * choose.randint(1, 4) if whole else n + choose.randint(0, 9) for n in low]
-    kernel = [choose.choice([1, 2, 3, 3, 5]) for _ in low] if choose.random() < 0.8 else [1] * axes
-    dilations = [choose.choice([1, 1, 2]) for _ in low]
-    reaches = [(k - 1) * step for k, step in zip(kernel, dilations, strict=True)]
-    before = [choose.randint(0, reach + (choose.random() < 0.1)) for reach in reaches]
-    after = [max(r - b, 0) + (choose.random() < 0.1) for r, b in zip(reaches, before, strict=True)]
-    padding = f"pads = {before + after}, dilations = {dilations}"
-    if choose.random() < 0.2:
-        padding = f'auto_pad = "SAME_{choose.choice(["UPPER", "LOWER"])}"'
-    transformation = choose.choice(
-        ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+def test_a_volume_takes_a_transposed_convolution():
+    model = make_model(
+        "(float[N,128,D,H,W] x) => (float[?,?,?,?,?] y)",
+        "large = Resize (x, , scales) y = Conv <pads = [1, 1, 1, 1, 1, 1]> (large, weight)",
+        scales=np.float32([1, 1, 2, 2, 2]),
+        weight=(16, 128, 3, 3, 3),
     )
-    rounding = choose.choice(["floor", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
-    by_scales = whole and choose.random() < 0.5
-    body = f"""
-        large = Resize <mode = "{mode}", nearest_mode = "{rounding}",
-            coordinate_transformation_mode = "{transformation}">
-            (x, , {"" if by_scales else ", "} target)
-        y = Conv <{padding}> (large, weight {choose.choice(["", ", bias"])})"""
-    shape = (2, 3, *low)
-    target = np.array([2, 3, *high])
-    signature = f"(float{list(shape)} x) => (float[{','.join('?' * len(shape))}] y)"
-    target = np.float32(target / shape) if by_scales else target
-    return make_model(signature, body, target=target, weight=(4, 3, *kernel), bias=(4,)), shape
+    assert folded_forms(model, x=(2, 128, 3, 1, 4)) == ["transposed convolution"]
 
 
 @pytest.mark.usefixtures("always")
@@ -96,8 +52,8 @@ def test_random_layers(form, monkeypatch):
     prefer(monkeypatch, form)
     choose, forms = random.Random(form), []
     for _ in range(150):
-        model, shape = random_layer(choose)
-        print(shape, *map(onnx.printer.to_text, model.graph.node))  # Shown if it fails.
+        model, shape = random_layer(choose, form)
+        print(shape, *model.graph.node)  # Shown if it fails.
         forms += folded_forms(model, x=shape)
     assert forms.count(form) > 10
     assert forms.count("product first") > 10
@@ -120,7 +76,7 @@ def test_a_concatenation_is_split_around_the_parts_that_are_not_resized():
     )
     forms = folded_forms(model, a=(1, 3, 4, 5), b=(1, 2, 8, 10), c=(1, 4, 2, 2))
     assert forms == ["taps first"] * 3
-    assert "Resize" not in {node.op_type for node in fold(model).graph.node}
+    assert not {"large_a", "large_c"} & {node.output[0] for node in fold(model).graph.node}
 
 
 @pytest.mark.usefixtures("always")
@@ -144,7 +100,8 @@ def test_a_linear_layer_moves_before_the_resize(scales, views, rank):
 
 
 @pytest.mark.usefixtures("always")
-def test_sizes_that_the_graph_computes_stay_dynamic():
+@pytest.mark.parametrize(("kernel", "form"), [(1, "product first"), (3, "taps first")])
+def test_sizes_that_the_graph_computes_stay_dynamic(kernel, form):
     model = make_model(
         "(float[N,8,h,w] x, float[N,2,H,W] skip) => (float[N,5,H,W] y)",
         """
@@ -153,12 +110,12 @@ def test_sizes_that_the_graph_computes_stay_dynamic():
         sizes = Concat <axis = 0> (leading, spatial)
         large = Resize <mode = "linear"> (x, , , sizes)
         joined = Concat <axis = 1> (large, skip)
-        y = Conv (joined, weight, bias)""",
-        weight=(5, 10, 1, 1),
+        y = Conv <auto_pad = "SAME_UPPER"> (joined, weight, bias)""",
+        weight=(5, 10, kernel, kernel),
         bias=(5,),
     )
     for batch, low, high in [(1, (4, 4), (8, 8)), (3, (2, 7), (9, 5))]:
-        assert folded_forms(model, x=(batch, 8, *low), skip=(batch, 2, *high)) == ["product first"]
+        assert folded_forms(model, x=(batch, 8, *low), skip=(batch, 2, *high)) == [form]
 
 
 @pytest.mark.parametrize(("shape", "mode"), [("N,256,16,16", "linear"), ("N,256,H,W", "nearest")])
@@ -235,7 +192,8 @@ def test_names_and_metadata_stay_and_the_original_is_not_touched():
     model.doc_string, model.producer_name = "a decoder", "a test"
     onnx.helper.set_model_props(model, {"classes": "cat,dog"})
     model.graph.node[1].name = "head"
-    model.graph.node.append(onnx.helper.make_node("Mystery", ["y"], ["z"], domain="elsewhere"))
+    model.graph.node.append(onnx.helper.make_node("Mystery", ["y"], ["z"], "last", domain="other"))
+    model.graph.output[0].name = "z"
     before = model.SerializeToString()
     folded = fold(model)
     assert model.SerializeToString() == before
@@ -244,8 +202,8 @@ def test_names_and_metadata_stay_and_the_original_is_not_touched():
     assert "weight" not in {tensor.name for tensor in folded.graph.initializer}
     assert fold(folded) == folded
     for version in (model, folded):
-        version.graph.ClearField("node")
-        version.graph.ClearField("initializer")
+        for field in ("node", "initializer", "value_info"):
+            version.graph.ClearField(field)
     assert folded == model
 
 
@@ -258,7 +216,6 @@ def test_names_and_metadata_stay_and_the_original_is_not_touched():
         ("(x, , scales)", "Conv (large, x)", "not a constant"),
         ("(x, , scales)", "MatMul (large, matrix)", "changes the batch or the channels"),
         ("(x, , wider)", "Conv (large, wide)", "changes the batch or the channels"),
-        ('<mode = "linear"> (x, , uneven)', "Conv (large, weight)", "runtimes differ"),
         (
             '<coordinate_transformation_mode = "tf_crop_and_resize"> (x, roi, scales)',
             "Conv (large, weight)",
@@ -272,7 +229,6 @@ def test_what_does_not_commute_is_left_alone(resize, product, reason):
         f"large = Resize {resize} y = {product}",
         scales=DOUBLE,
         wider=np.float32([1, 2, 2, 2]),
-        uneven=np.float32([1, 1, 1.7, 1.7]),
         roi=np.float32([0, 0, -1, 0, 1, 1, 1, 1]),
         weight=(4, 8, 3, 3),
         grouped=(4, 4, 3, 3),
@@ -285,14 +241,66 @@ def test_what_does_not_commute_is_left_alone(resize, product, reason):
 def test_a_layer_that_would_lose_is_left_alone():
     body = 'large = Resize <mode = "linear"> (x, , scales) y = Conv (large, weight)'
     model = make_model(IMAGE.replace("4,5", "64,64"), body, scales=DOUBLE, weight=(64, 8, 3, 3))
-    assert "gain too little" in refusal(model)
-    assert "its size is dynamic" in refusal(decoder("1,256,H,W"))
+    assert re.fullmatch(
+        r"taps first would be slower, and take about \S+ times as long", refusal(model)
+    )
 
 
-def test_a_weight_that_an_input_can_replace_is_left_alone():
+def test_a_layer_that_would_gain_little_is_left_alone(monkeypatch):
+    monkeypatch.setattr(_fold, "_LARGEST_SHARE", 0.1)
+    assert re.search(r"gain too little, and save about \d+% of the time", refusal(decoder()))
+
+
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("scales", [[1.7, 1.7], [1.1, 2.5], [0.8, 3]])
+def test_taps_first_keeps_the_runtimes_own_pixels(mode, scales):
+    body = f'large = Resize <mode = "{mode}"> (x, , scales) y = Conv (large, weight)'
+    model = make_model(IMAGE, body, scales=np.float32([1, 1, *scales]), weight=(4, 8, 3, 3))
+    assert folded_forms(model, x=(1, 8, 4, 5)) == ["taps first"]
+
+
+def test_sparse_tensors_stay():
     model = decoder()
-    model.graph.input.append(onnx.helper.make_tensor_value_info("weight", 1, [32, 256, 3, 3]))
-    assert "not a constant" in refusal(model)
+    values, places = map(onnx.numpy_helper.from_array, (np.float32([5]), np.int64([2])))
+    values.name = "sparse"
+    sparse = onnx.helper.make_sparse_tensor(values, places, [4])
+    model.graph.sparse_initializer.append(sparse)
+    assert "sparse tensors" in refusal(model)
+
+
+@pytest.mark.usefixtures("always")
+def test_new_names_avoid_those_of_the_model():
+    body = "large = Resize (x, , scales) y = Conv (large, weight)"
+    model = make_model(IMAGE, body, scales=DOUBLE, weight=(4, 8, 3, 3))
+    first = fold(model).graph
+    for name in (first.node[0].output[0], first.node[0].input[1]):
+        taken = make_model(IMAGE, body, scales=DOUBLE, weight=(4, 8, 3, 3))
+        taken.graph.initializer[0].name = taken.graph.node[0].input[2] = name
+        assert folded_forms(taken, x=(1, 8, 4, 5)) == ["taps first"]
+
+
+def test_other_nodes_keep_their_meaning():
+    """Removing dead nodes must spare a norm by the batch's statistics, and an unread input."""
+    model = make_model(
+        "(float[1,256,8,8] x, float[1] unread) => (float[?,?,?,?] y)",
+        """
+        z, new_mean, new_variance = BatchNormalization <training_mode = 1> (x, one, one, one, one)
+        large = Resize <mode = "linear"> (z, , scales)
+        y = Conv (large, weight)""",
+        scales=DOUBLE,
+        one=np.ones(256, np.float32),
+        unread=np.float32([1]),
+        weight=(32, 256, 1, 1),
+    )
+    assert folded_forms(model, x=(1, 256, 8, 8)) == ["product first"]
+    assert fold(model).graph.input == model.graph.input
+
+
+def test_nodes_may_come_in_any_order():
+    model = decoder()
+    model.graph.node.reverse()
+    assert folded_forms(model, x=(1, 256, 16, 16)) == ["taps first"]
 
 
 def test_weights_that_are_not_loaded_are_left_alone(tmp_path):

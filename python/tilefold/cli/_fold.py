@@ -59,6 +59,14 @@ def _describe(report: "Report") -> list[str]:
         *([format_table(rows)] if rows else []),
         *(printable(f"kept {node}: {reason}") for node, reason in report.refusals.items()),
         f"saved {_millions(saved)} million multiply-adds" if rows else "found nothing to fold",
+        *(
+            printable(
+                f"the model ends in a resize and an ArgMax: it is faster to cut it at {scores} and "
+                'call tilefold.interpolate_argmax; see "Cut before the last resize" in '
+                "docs/onnx-folding.md"
+            )
+            for scores in report.final_scores
+        ),
     ]
 
 
@@ -70,8 +78,7 @@ def run(options: argparse.Namespace) -> int:
     shapes = _parse_shapes(options.shapes)
     check_destination(options.output)
     model, data_files = _files.read_model(options.model)
-    data_file = options.output.with_name(f"{options.output.name}.data") if data_files else None
-    for path in filter(None, (options.output, data_file)):
+    for path in (options.output, Path(f"{options.output}.data")):
         if path.resolve() in data_files and options.output.resolve() != options.model.resolve():
             raise ValueError(f"{path}: holds the weights of {options.model}; name another output")
 
@@ -82,6 +89,9 @@ def run(options: argparse.Namespace) -> int:
         has_runtime = importlib.util.find_spec("onnxruntime")
         missing = "not checked: that needs pip install onnxruntime"
         lines.append(printable(compare(model, folded, changed, shapes)) if has_runtime else missing)
-    write_files(_files.encode_model(folded, options.output, data_file))
+    files = _files.encode_model(folded, options.output, is_external=bool(data_files))
+    most_private = min([options.model, *data_files], key=lambda path: path.stat().st_mode & 0o044)
+    write_files(files, source=most_private)
+    lines += [printable(f"its weights are in {path}") for path in files if path != options.output]
     print("\n".join(lines))
     return 0

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 
-from tilefold.onnx._constants import Array
 from tilefold.onnx._files import move_weights_out
-from tilefold.onnx._shapes import input_shapes, required_inputs
+from tilefold.onnx._shapes import Array, fed_inputs, input_shapes
 
 # Of a value's largest magnitude. A wrong rewrite is off by about 1.
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-3}
@@ -26,8 +28,7 @@ def compare(
     The `changed` values decide, and not the model's outputs: after an ArgMax or a TopK, a change
     in the last bit may rightly pick another element.
     """
-    remaining = {name for node in folded.graph.node for name in node.output}
-    names = [name for name in changed if name in remaining]
+    names = [name for node in folded.graph.node for name in node.output if name in changed]
     try:
         inputs = _random_inputs(model, shapes)
         expected = _run(model, names, inputs)
@@ -43,27 +44,27 @@ def compare(
         return "not checked: the original gives NaN or infinity on random input"
     errors = {name: _error(results[name], values) for name, values in expected.items()}
     for name in names:
-        if not errors[name] <= _TOLERANCES[expected[name].dtype.name]:
-            raise RuntimeError(
-                f"{name} is off by {errors[name]:.1e} of its largest value, so nothing is saved"
-            )
+        if not (off := errors[name]) <= _TOLERANCES[expected[name].dtype.name]:
+            raise RuntimeError(f"{name} is off by {off:.1e} of its largest value; nothing is saved")
+    worst = max((errors[name] for name in names), default=0)
     outputs = [errors[value.name] for value in model.graph.output if value.name in errors]
-    return (
-        f"checked in ONNX Runtime: errors are {max(errors[name] for name in names):.1e} of the "
-        "largest value at the rewritten nodes"
-        + (f", and {max(outputs):.1e} at the outputs" if outputs else "")
-    )
+    text = f"errors are {worst:.1e} of the largest value at the rewritten nodes"
+    text += f", and {max(outputs):.1e} at the outputs" if outputs else ""
+    return f"checked in ONNX Runtime: {text}"
 
 
 def _random_inputs(model: onnx.ModelProto, given: Mapping[str, Sequence[int]]) -> dict[str, Array]:
     """Wide integers are sizes, masks or indices, for which 1 is the likeliest to be valid."""
     shapes, random, inputs = input_shapes(model, given), np.random.default_rng(0), {}
-    for value in required_inputs(model):
-        if value.name not in shapes:
-            raise ValueError(f"the shape of {value.name} is unknown")
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    for name, declared in fed_inputs(model).items():
+        if name in defaults and name not in given:
+            continue
+        if name not in shapes:
+            raise ValueError(f"the shape of {name} is unknown")
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
         low, high = (0, 1) if dtype.kind == "f" else (0, 256) if dtype == np.uint8 else (1, 1)
-        inputs[value.name] = np.asarray(random.uniform(low, high, shapes[value.name]), dtype)
+        inputs[name] = np.asarray(random.uniform(low, high, shapes[name]), dtype)
     return inputs
 
 
@@ -71,27 +72,18 @@ def _run(model: onnx.ModelProto, names: list[str], inputs: dict[str, Array]) -> 
     """The values of these names, and the model's outputs that are floats."""
     import onnxruntime
 
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    outputs = [value.name for value in copy.graph.output]
-    copy.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
+    model = copy.deepcopy(model)
+    outputs = [value.name for value in model.graph.output]
+    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in outputs)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    # A serialized model cannot pass 2 GB.
-    if weights := move_weights_out(copy, "weights"):
-        options.add_external_initializers_from_files_in_memory(
-            ["weights"], [weights], [len(weights)]
-        )
     onnxruntime.set_seed(0)  # Both models draw the same noise, if they draw any.
-    session = onnxruntime.InferenceSession(
-        copy.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    results = zip(copy.graph.output, session.run(None, inputs), strict=True)
-    return {
-        value.name: result
-        for value, result in results
-        if isinstance(result, np.ndarray) and result.dtype.kind == "f"
-    }
+    with tempfile.TemporaryDirectory() as folder:
+        move_weights_out(model, Path(folder, "weights"))  # A serialized model cannot pass 2 GB.
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        results = zip(model.graph.output, session.run(None, inputs), strict=True)
+    return {v.name: r for v, r in results if isinstance(r, np.ndarray) and r.dtype.kind == "f"}
 
 
 def _error(result: Array, expected: Array) -> float:

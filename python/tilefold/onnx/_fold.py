@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
-from tilefold.onnx import _forms
-from tilefold.onnx._constants import kind
+from tilefold.onnx import _forms, _patterns
 from tilefold.onnx._forms import Form
-from tilefold.onnx._graph import Graph, Replacement, UnfoldableError
-from tilefold.onnx._patterns import RESIZES, Part, Product, candidates, permutation, read_product
+from tilefold.onnx._graph import Graph, Replacement, UnfoldableError, attributes, kind
+from tilefold.onnx._patterns import RESIZES, Part, Product
 from tilefold.onnx._resizes import Resize
 from tilefold.onnx._shapes import input_shapes
 
@@ -35,6 +36,8 @@ class Rewrite:
 class Report:
     rewrites: list[Rewrite] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)  # The reason, by the node's name.
+    # The values of the folded model that a last resize and an ArgMax turn into an output.
+    final_scores: list[str] = field(default_factory=list)
 
 
 def fold(
@@ -53,51 +56,52 @@ def fold(
 
 
 def fold_with_report(
-    original: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]
+    model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[onnx.ModelProto, Report]:
-    input_shapes(original, shapes)  # Wrong shapes are an error even if there is nothing to fold.
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    report, seen = Report(), set()
-    # A resize that has moved past one product may have come to stand before another.
-    while nodes := [n for n in candidates(model) if (n.input[0], n.output[0]) not in seen]:
-        graph, replacements = Graph(model, shapes), []
-        for node in nodes:
-            seen.add((node.input[0], node.output[0]))
-            name = node.name or node.output[0]
-            try:
-                product = read_product(graph, node)
-                chosen = _choose(graph, product)
-            except UnfoldableError as reason:
-                report.refusals[name] = str(reason)
-                continue
-            replacements.append(_build(graph, product, chosen))
-            report.rewrites.append(_describe(name, product, chosen))
-            seen.update((n.input[0], n.output[0]) for n in replacements[-1].nodes)
-        graph.replace(replacements)
-    return model, report
+    input_shapes(model, shapes)  # Wrong shapes are an error even if there is nothing to fold.
+    if not any(node.op_type in RESIZES for node in model.graph.node):
+        return copy.deepcopy(model), Report()
+    try:
+        graph, report = Graph(model, shapes), Report()
+    except UnfoldableError as reason:
+        return copy.deepcopy(model), Report(refusals={"the model": str(reason)})
+    # A resize that has moved past one product may have come to stand before a later one.
+    for node in filter(_patterns.is_candidate, list(graph.nodes)):
+        name, output = str(node.name or node.outputs[0].name), str(node.outputs[0].name)
+        try:
+            product = _patterns.read_product(graph, node)
+            chosen = _choose(graph, product)
+            graph.replace(_build(graph, product, chosen))
+        except UnfoldableError as reason:
+            report.refusals[name] = str(reason)
+            continue
+        before = _multiply_adds(product, product.weight.shape[1])
+        after = before - sum(_multiply_adds(product, f.weight.shape[1]) for f in chosen.values())
+        after += sum(form.multiply_adds for form in chosen.values())
+        forms = [form.name for form in chosen.values()]
+        report.rewrites.append(Rewrite(name, output, forms, len(product.parts), before, after))
+    report.final_scores = [str(v.name) for v in _patterns.scores_before_final_argmax(graph)]
+    return graph.to_proto() if report.rewrites else copy.deepcopy(model), report
 
 
 def _multiply_adds(product: Product, channels: int) -> int:
     return math.prod(product.output_shape) * channels * math.prod(product.weight.shape[2:])
 
 
-def _cheapest_form(graph: Graph, product: Product, part: Part, node: onnx.NodeProto) -> Form:
+def _cheapest_form(graph: Graph, product: Product, part: Part, node: ir.Node) -> Form:
     resize = Resize(graph, node, product.channel_axis)
-    weight = product.weight[:, part.channels.start : part.channels.stop]
-    plain: float = _multiply_adds(product, len(part.channels))
-    plain += math.prod(resize.after) * (
-        _forms.RESIZED * part.is_private + _forms.JOINED * part.is_joined
-    )
-    plain += _forms.NODE * part.is_private
+    plain = _multiply_adds(product, len(part.channels)) + _forms.NODE * part.is_private
+    plain += math.prod(resize.after) * _forms.RESIZED * part.is_private
+    plain += math.prod(resize.after) * _forms.JOINED * part.is_joined
     adding = _forms.MOVED * math.prod(product.output_shape) + _forms.NODE
-    best = min(_forms.forms(product, resize, weight), key=lambda form: form.cost, default=None)
-    if best is None:
-        why = "runtimes differ on its pixels" if resize.has_fixed_size else "its size is dynamic"
-        raise UnfoldableError(f"only a 1x1 product can move before {resize.name}: {why}")
-    share = (best.cost + adding * (len(product.parts) > 1)) / max(plain, 1)
+    best = min(_forms.forms(product, part, resize), key=lambda f: f.multiply_adds + f.overhead)
+    share = (best.multiply_adds + best.overhead + adding * (len(product.parts) > 1)) / max(plain, 1)
     if share > _LARGEST_SHARE:
-        raise UnfoldableError(f"{best.name} would gain too little: {share:.2f} of the cost")
+        raise UnfoldableError(
+            f"{best.name} would be slower, and take about {share:.2f} times as long"
+            if share > 1
+            else f"{best.name} would gain too little, and save about {1 - share:.0%} of the time"
+        )
     return best
 
 
@@ -105,9 +109,9 @@ def _choose(graph: Graph, product: Product) -> dict[int, Form]:
     """The form of each part that is worth folding, by its index."""
     chosen, refusal = {}, UnfoldableError("it does not read the channels of a resize as they are")
     for index, part in enumerate(product.parts):
-        if part.producer is not None and kind(part.producer) in RESIZES and part.channels:
+        if (node := part.value.producer()) and kind(node) in RESIZES and part.channels:
             try:
-                chosen[index] = _cheapest_form(graph, product, part, part.producer)
+                chosen[index] = _cheapest_form(graph, product, part, node)
             except UnfoldableError as reason:
                 refusal = reason
     if not chosen:
@@ -116,35 +120,28 @@ def _choose(graph: Graph, product: Product) -> dict[int, Form]:
 
 
 def _build(graph: Graph, product: Product, chosen: Mapping[int, Form]) -> Replacement:
-    new = Replacement(graph, product.node)
-    rest = [part for index, part in enumerate(product.parts) if index not in chosen]
-    bias, total = "" if rest else product.bias, ""
-    for form in chosen.values():
-        term, bias = form.build(new, bias), ""
-        total = new.add("Add", total, term) if total else term
+    new, axis = Replacement(graph, product.node), product.channel_axis
+    bias = [*product.node.inputs, None][2]
+    rest = [part for i, part in enumerate(product.parts) if i not in chosen and part.channels]
+    total = _forms.build(product, list(chosen.values()), new, None if rest else bias)
     if rest:
         # Runtimes fuse the last convolution with the sum and the activation after it.
-        names = [part.name for part in rest]
-        source = new.add("Concat", *names, axis=product.channel_axis) if names[1:] else names[0]
-        weight = product.weight[:, np.concatenate([part.channels for part in rest]).astype(int)]
-        total = new.add("Add", _forms.multiply(product, new, source, weight, product.bias), total)
-    axis, channels = product.channel_axis, len(product.weight)
+        values = [part.value for part in rest]
+        source = new.add("Concat", *values, axis=axis) if values[1:] else values[0]
+        weight = product.weight[:, np.concatenate([part.channels for part in rest])]
+        total = new.add("Add", _forms.multiply(product, new, source, weight, bias), total)
+    rank = len(product.output_shape)
     for view in product.views:
         if view.op_type == "Reshape":
-            total = new.add("Reshape", total, [0, channels, -1] if axis == 1 else [0, -1, channels])
-            axis = min(axis, 2)
+            # A size of -1 has no value in an empty batch, so the pixels are counted. Without the
+            # last Gather, ONNX Runtime would put -1 in place of that count.
+            spatial = [index for index in range(1, rank) if index != axis]
+            pixels = new.add("ReduceProd", new.add("Gather", new.add("Shape", total), spatial))
+            sizes = new.add("Concat", [0, len(product.weight)], pixels, axis=0)
+            sizes = new.add("Gather", sizes, [0, 1, 2] if axis == 1 else [0, 2, 1])
+            total = new.add("Reshape", total, sizes)
+            axis, rank = min(axis, 2), 3
         else:
-            total = new.add_like(view, total)
-            axis = permutation(graph, view).index(axis)
-    new.finish()
+            total = new.add("Transpose", total, **attributes(view))
+            axis = _patterns.permutation(graph, view).index(axis)
     return new
-
-
-def _describe(name: str, product: Product, chosen: Mapping[int, Form]) -> Rewrite:
-    before = _multiply_adds(product, product.weight.shape[1])
-    saved = sum(
-        _multiply_adds(product, len(product.parts[index].channels)) - form.multiply_adds
-        for index, form in chosen.items()
-    )
-    forms = [form.name for form in chosen.values()]
-    return Rewrite(name, product.node.output[0], forms, len(product.parts), before, before - saved)

@@ -1,190 +1,193 @@
-"""Questions about a model's main graph, and replacing nodes in it.
-
-The ModelProto is edited in place, so whatever is not replaced stays as it was, byte for byte.
-"""
+"""A model in `onnx_ir`: what is certain of its values, and replacing its nodes."""
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from tilefold.onnx import _constants
-from tilefold.onnx._constants import Array
-from tilefold.onnx._shapes import Inference, Shape, declared_shape, input_shapes, required_inputs
+from tilefold.onnx import _shapes
+from tilefold.onnx._files import find_all
+from tilefold.onnx._shapes import Array, Shape
 
-# Dynamic axes are tried at these multiples: (of the batch, of the spatial axes).
-_TRIALS = ((1, 1), (2, 2), (1009, 1))
+# Dynamic axes are tried at these multiples: (of the batch, of the channels, of the spatial axes).
+# Most models refuse other channels, so the last trial counts only as far as it gets.
+_TRIALS = ((1, 1, 1), (2, 1, 2), (1009, 1, 1), (1, 2, 1))
+
+Operand = ir.Value | Array | list[int] | None
 
 
 class UnfoldableError(Exception):
     """The reason to leave a node as it is."""
 
 
+def kind(node: ir.Node | None) -> str:
+    """The name of a standard operator; another domain may use the same names for anything."""
+    return node.op_type if node is not None and not node.domain else ""
+
+
+def attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: item.value for name, item in node.attributes.items()}
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    if index >= len(node.inputs) or (value := node.inputs[index]) is None:
+        raise ValueError(f"the {node.op_type} node {node.name!r} lacks its input {index}")
+    return value
+
+
 class Graph:
-    def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
-        self.model, self.opset = model, _constants.standard_opset(model)
-        self.producers = {name: node for node in model.graph.node for name in node.output if name}
-        self.readers = _count_readers(model.graph)
-        self._stored = _constants.stored_tensors(model)
-        self._names = set(_names_in(model.graph))
-
-        declared = {value.name: declared_shape(value.type) for value in required_inputs(model)}
-        self._is_static = all(axes is not None and None not in axes for axes in declared.values())
+    def __init__(self, proto: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
+        if proto.training_info or any(find_all(onnx.SparseTensorProto, proto)):
+            raise UnfoldableError("onnx-ir would drop its sparse tensors or training graphs")
+        try:
+            self._model = ir.serde.deserialize_model(proto)
+            self._model.graph.sort()  # Runtimes take the nodes in any order. A cycle raises.
+        except (ir.serde.SerdeError, ValueError) as error:
+            raise UnfoldableError(f"onnx-ir cannot read it: {error.__cause__ or error}") from None
+        self.nodes, self._fed = self._model.graph, _shapes.fed_inputs(proto)
+        self.opset = max(self.nodes.opset_imports.get(domain, 0) for domain in ("", "ai.onnx"))
+        self.mark = "fold"  # Part of every new name, and of no old one.
+        names = [*ir.convenience.create_value_mapping(self.nodes), *(n.name for n in self.nodes)]
+        while any(f"/{self.mark}/" in str(name) for name in names):
+            self.mark += "_"
+        self._declared = {v.name: v.type for v in (*proto.graph.value_info, *proto.graph.output)}
+        inputs = {name: _shapes.declared_shape(value) for name, value in self._fed.items()}
+        # The values that descend from a dynamic axis, and from one other than the first.
+        self._dynamic = {n for n, axes in inputs.items() if axes is None or None in axes}
+        self._varying = {n for n, axes in inputs.items() if axes is None or None in axes[1:]}
         self._trials = [
-            Inference(model, input_shapes(model, shapes, *multiples))
-            for multiples in _TRIALS[: 1 if self._is_static else None]
+            _shapes.Inference(proto, _shapes.input_shapes(proto, shapes, multiples))
+            for multiples in _TRIALS[: None if self._dynamic else 1]
         ]
-        # The values that descend from an input with a dynamic axis other than the first.
-        self._varying = {n for n, axes in declared.items() if axes is None or None in axes[1:]}
-        for node in model.graph.node:
-            if not self._varying.isdisjoint(_constants.names_read(node)):
-                self._varying.update(node.output)
+        self._learn(list(self.nodes.initializers.values()), list(self.nodes))
 
-    def shapes(self, name: str) -> list[Shape]:
-        """One for each size of the inputs that was tried."""
-        shapes = [shape for trial in self._trials if (shape := trial.shape(name)) is not None]
-        if len(shapes) < len(self._trials):
-            raise UnfoldableError(f"the shape of {name} cannot be inferred")
+    def _stored(self, value: ir.Value) -> ir.TensorProtocol | None:
+        return None if value.name in self._fed else value.const_value
+
+    def _learn(self, constants: Sequence[ir.Value], nodes: Sequence[ir.Node]) -> None:
+        for tensor in filter(None, map(self._stored, constants)):
+            name, sizes = str(tensor.name), tensor.shape.numpy()
+            is_small = tensor.size <= _shapes.MOST_COMPUTED_ELEMENTS
+            for trial in self._trials:
+                trial.types[name] = onnx.helper.make_tensor_type_proto(tensor.dtype, sizes)
+                if is_small and not isinstance(tensor, ir.ExternalTensor):
+                    trial.values[name] = tensor.numpy()
+        for node in nodes:
+            # The body of an If or a Loop may read any value of the graph around it.
+            inner = ir.traversal.RecursiveGraphIterator(ir.GraphView([], [], nodes=[node]))
+            read = {str(value.name) for reader in inner for value in reader.inputs if value}
+            proto, key = ir.serde.serialize_node(node), (kind(node), self.opset)
+            schema = onnx.defs.get_schema(*key) if onnx.defs.has(*key) else None
+            has_rule = schema is not None and schema.has_type_and_shape_inference_function
+            for trial in self._trials:
+                if schema and has_rule:
+                    trial.infer(proto, schema, read)
+                else:  # A declared shape may be that of a default value, so it is never fixed.
+                    trial.types |= {n: t for n in proto.output if (t := self._declared.get(n))}
+            for names in (self._dynamic, self._varying):
+                if not has_rule or not names.isdisjoint(read):
+                    names.update(proto.output)
+
+    def shapes(self, value: ir.Value) -> list[Shape | None]:
+        """One for each size of the inputs that was tried; the first is the usual size."""
+        shapes = [trial.shape(value.name) for trial in self._trials]
+        if None in shapes[:3]:
+            raise UnfoldableError(f"the shape of {value.name} does not follow from input shapes")
         return shapes
 
-    def shape(self, name: str) -> Shape:
+    def shape(self, value: ir.Value) -> Shape:
         """At the usual size of the inputs, for which costs are counted."""
-        return self.shapes(name)[0]
+        return self.shapes(value)[0] or ()
 
-    def has_fixed_size(self, name: str) -> bool:
+    def keeps_axes(self, old: ir.Value, new: ir.Value, axes: Sequence[int]) -> bool:
+        trials = zip(self.shapes(old), self.shapes(new), strict=True)
+        return all(one[a] == other[a] for one, other in trials if one and other for a in axes)
+
+    def has_fixed_size(self, value: ir.Value) -> bool:
         """Apart from its first axis."""
-        return name not in self._varying and len({shape[1:] for shape in self.shapes(name)}) == 1
+        sizes = {shape[1:] for shape in self.shapes(value) if shape}
+        return value.name not in self._varying and len(sizes) == 1
 
-    def element_type(self, name: str) -> int:
-        return self._trials[0].element_type(name)
+    def element_type(self, value: ir.Value) -> int:
+        return self._trials[0].types.get(str(value.name), onnx.TypeProto()).tensor_type.elem_type
 
-    def usual_value(self, name: str) -> Array:
+    def usual_value(self, value: ir.Value) -> Array:
         """Of a small value, at the usual size of the inputs."""
-        if name not in self._trials[0].values:
-            raise UnfoldableError(f"{name} depends on the model's input")
-        return self._trials[0].values[name]
+        if value.name not in self._trials[0].values:
+            raise UnfoldableError(f"{value.name} depends on the model's input")
+        return self._trials[0].values[value.name]
 
-    def constant(self, name: str) -> Array | None:
-        """The value, if it is the same in every run."""
-        if name in self._stored:
-            if not _constants.is_loaded(self._stored[name]):
-                raise UnfoldableError(f"the external data of {name} is not loaded")
-            return onnx.numpy_helper.to_array(self._stored[name])
-        if self._is_static and name in self._trials[0].values:
-            return self._trials[0].values[name]
-        if name not in self.producers or not self._is_constant(name):
-            return None
-        node = self.producers[name]
-        inputs = {n: v for n in node.input if n and (v := self.constant(n)) is not None}
-        return _constants.compute(node, inputs, self.opset).get(name)
-
-    def _is_constant(self, name: str) -> bool:
-        pending, seen = [name], set()
+    def constant(self, wanted: ir.Value) -> Array | None:
+        """The contents, if they are the same in every run."""
+        known: dict[str, Array] = {}
+        needed, pending = set(), [wanted]
         while pending:
-            name = pending.pop()
-            known = name in self._stored or (self._is_static and name in self._trials[0].values)
-            if name and not known and name not in seen:
-                if name not in self.producers or not _constants.is_computable(self.producers[name]):
-                    return False
-                seen.add(name)
-                pending += self.producers[name].input
-        return True
+            name, node = str((value := pending.pop()).name), value.producer()
+            if isinstance(tensor := self._stored(value), ir.ExternalTensor):
+                raise UnfoldableError(f"the external data of {name} is not loaded")
+            if tensor is not None:
+                known[name] = tensor.numpy()
+            elif name in self._trials[0].values and name not in self._dynamic:
+                known[name] = self._trials[0].values[name]
+            elif node is None or kind(node) not in _shapes.COMPUTABLE:
+                return None
+            elif node not in needed:
+                needed.add(node)
+                pending += filter(None, node.inputs)
+        steps = [ir.serde.serialize_node(node) for node in self.nodes if node in needed]
+        readers = Counter(name for step in steps for name in step.input)
+        for step in steps:
+            inputs = {name: known[name] for name in step.input if name in known}
+            known |= _shapes.compute(step, inputs, self.opset)
+            readers.subtract(step.input)
+            for name in inputs:  # Or a long chain would hold a copy of a weight for each link.
+                if not readers[name]:
+                    del known[name]
+        return known.get(str(wanted.name))
 
-    def new_name(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
-        name = next(name for name in names if name not in self._names)
-        self._names.add(name)
-        return name
+    def replace(self, new: Replacement) -> None:
+        """The last new node takes over the old one's name, output and metadata."""
+        old, heir = new.old, new.nodes[-1]
+        heir.name, heir.doc_string = old.name, old.doc_string
+        heir.metadata_props.update(old.metadata_props)
+        replace = ir.convenience.replace_nodes_and_values
+        replace(self.nodes, old, [old], new.nodes, old.outputs, heir.outputs)
+        for value in new.constants:
+            self.nodes.register_initializer(value)
+        self._learn(new.constants, new.nodes[:-1])
 
-    def replace(self, replacements: Iterable[Replacement]) -> None:
-        """Also removes what only the old nodes needed. This object is of no use afterwards."""
-        graph = self.model.graph
-        places = {node.output[0]: place for place, node in enumerate(graph.node) if node.output}
-        orphans = []
-        for new in sorted(replacements, key=lambda new: -places[new.old.output[0]]):
-            place = places[new.old.output[0]]
-            orphans += new.old.input
-            del graph.node[place]
-            for node in reversed(new.nodes):
-                graph.node.insert(place, node)
-            graph.initializer.extend(new.tensors)
-            if self.model.ir_version < 4:
-                describe = onnx.helper.make_tensor_value_info
-                graph.input.extend(describe(t.name, t.data_type, t.dims) for t in new.tensors)
-        _remove_unread(self.model, set(orphans))
+    def to_proto(self) -> onnx.ModelProto:
+        self.nodes.inputs[:] = [value for value in self.nodes.inputs if value.name in self._fed]
+        RemoveUnusedNodesPass()(self._model)
+        if self._model.ir_version < 4:  # Constants had to be listed as inputs.
+            self.nodes.inputs.extend(self.nodes.initializers.values())
+        return ir.serde.serialize_model(self._model)
 
 
 class Replacement:
     """The nodes that take the place of one."""
 
-    def __init__(self, graph: Graph, old: onnx.NodeProto) -> None:
-        self.graph, self.old = graph, old
-        self.nodes: list[onnx.NodeProto] = []
-        self.tensors: list[onnx.TensorProto] = []
-        self._stem = f"{old.name or old.output[0]}/fold"
+    def __init__(self, graph: Graph, old: ir.Node) -> None:
+        self.graph, self.old, self._stem = graph, old, f"{old.outputs[0].name}/{graph.mark}"
+        self.nodes: list[ir.Node] = []
+        self.constants: list[ir.Value] = []
 
-    def add(self, operator: str, *inputs: str | Array | list[int], **attributes: Any) -> str:
-        """Appends a node, and returns the name of its output."""
-        name = self.graph.new_name(f"{self._stem}/{operator}")
-        names = [self._name_of(value, f"{name}/input_{n}") for n, value in enumerate(inputs)]
-        output = self.graph.new_name(f"{name}/output")
-        self.nodes.append(onnx.helper.make_node(operator, names, [output], name, **attributes))
-        return output
+    def add(self, operator: str, *inputs: Operand, **attributes: Any) -> ir.Value:
+        """Appends a node, and returns its output."""
+        values = [self.store(v) if isinstance(v, np.ndarray | list) else v for v in inputs]
+        name = f"{self._stem}/{len(self.nodes)}"
+        self.nodes.append(node := ir.node(operator, values, attributes, name=name))
+        node.outputs[0].name = name
+        return node.outputs[0]
 
-    def add_like(self, node: onnx.NodeProto, *inputs: str | Array) -> str:
-        output = self.add(node.op_type, *inputs)
-        self.nodes[-1].attribute.extend(node.attribute)
-        return output
-
-    def finish(self) -> None:
-        """The last node takes over the old one's name, output and metadata."""
-        heir = onnx.NodeProto()
-        heir.CopyFrom(self.old)
-        heir.op_type = self.nodes[-1].op_type
-        heir.input[:] = self.nodes[-1].input
-        del heir.attribute[:]
-        heir.attribute.extend(self.nodes[-1].attribute)
-        self.nodes[-1] = heir
-
-    def _name_of(self, value: str | Array | list[int], stem: str) -> str:
-        if isinstance(value, str):
-            return value
-        array = np.array(value, np.int64) if isinstance(value, list) else value
-        self.tensors.append(onnx.numpy_helper.from_array(array, self.graph.new_name(stem)))
-        return self.tensors[-1].name
-
-
-def _count_readers(graph: onnx.GraphProto) -> Counter[str]:
-    readers = Counter(name for node in graph.node for name in _constants.names_read(node))
-    readers.update(output.name for output in graph.output)
-    return readers
-
-
-def _names_in(main: onnx.GraphProto) -> Iterable[str]:
-    for graph in (main, *(graph for node in main.node for graph in _constants.subgraphs(node))):
-        yield from (value.name for value in (*graph.input, *graph.value_info))
-        yield from (tensor.name for tensor in graph.initializer)
-        yield from (tensor.values.name for tensor in graph.sparse_initializer)
-        yield from (name for node in graph.node for name in (node.name, *node.output))
-
-
-def _remove_unread(model: onnx.ModelProto, orphans: set[str]) -> None:
-    """Starts from `orphans`, so that what was unread before stays."""
-    graph, readers, removed = model.graph, _count_readers(model.graph), set()
-    for place in reversed(range(len(graph.node))):
-        node = graph.node[place]
-        if not orphans.isdisjoint(node.output) and not any(readers[n] for n in node.output):
-            readers.subtract(_constants.names_read(node))
-            orphans.update(_constants.names_read(node))
-            removed.update(node.output)
-            del graph.node[place]
-    removed |= {n for n in _constants.stored_tensors(model) if n in orphans and not readers[n]}
-    for values in (graph.initializer, graph.input, graph.value_info):
-        for place in reversed(range(len(values))):
-            if values[place].name in removed:
-                del values[place]
+    def store(self, contents: Array | list[int]) -> ir.Value:
+        array = np.array(contents, np.int64) if isinstance(contents, list) else contents
+        tensor = ir.Tensor(array, name=f"{self._stem}/constant_{len(self.constants)}")
+        self.constants.append(ir.tape.Tape().initializer(tensor))
+        return self.constants[-1]
