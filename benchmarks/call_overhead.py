@@ -16,7 +16,6 @@ import tilefold.torch
 from tilefold.bench import read_cases
 from tilefold.bench._cases import VARIANTS
 from tilefold.cli._output import format_table
-from tilefold.torch import _routes
 
 REPEATS = 2000
 NEW_SHAPES = 7
@@ -104,7 +103,6 @@ def time_changing_lengths() -> None:
             rounds = []
             for switch in (tilefold.torch.disable, tilefold.torch.enable) * 3:
                 switch()
-                _routes.forget()
                 tilefold.clear_cache()
                 start = time.perf_counter()
                 for signal in signals:

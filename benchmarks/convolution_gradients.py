@@ -16,7 +16,7 @@ from tilefold.bench import Call, Side, read_cases, time_sides
 from tilefold.bench._cases import VARIANTS
 from tilefold.bench._workload import Workload, disagreement, to_tensor
 from tilefold.cli._output import format_table
-from tilefold.torch._transposed_gradients import by_pytorch
+from tilefold.torch._operators.conv_transpose import by_pytorch
 
 NEEDS = (True, True, False)
 

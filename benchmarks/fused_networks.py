@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 import tilefold.torch
 from tilefold.bench._timing import wait_for_idle_threads
-from tilefold.torch._compile import backend
+from tilefold.torch._fusion.backend import backend
 
 Step = Callable[[], Any]
 

@@ -24,7 +24,7 @@ from networks import NETWORKS
 from torch import Tensor, nn
 
 import tilefold.torch
-from tilefold.torch._compile import backend as tilefold_backend
+from tilefold.torch._fusion.backend import backend as tilefold_backend
 
 PARTS = {
     "Pooling and resize": re.compile(r"aten::.*(pool|upsample)"),

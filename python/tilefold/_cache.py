@@ -19,5 +19,5 @@ def clear_cache() -> None:
 
 
 def _forget_pytorch_calls() -> None:
-    if routes := sys.modules.get("tilefold.torch._routes"):
+    if routes := sys.modules.get("tilefold.torch._overrides.routes"):
         routes.forget()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilefold import _core
-from tilefold._dispatch import apply, refuse
-from tilefold._tracing import is_watched, run_watched
+from tilefold._dispatch import apply, refuse, run_watched
+from tilefold._tracing import OF_NEW_RESULT, RECORDERS, is_watched
 from tilefold._types import AnyArray, Array, Extents, Factors, Padding
 
 
@@ -57,10 +57,11 @@ def conv_transpose_backward(
     tensors: Any = (grad, x, weight)
     may_divert = out is None and torch and all(isinstance(one, torch.Tensor) for one in tensors)
     result: Any = NotImplemented
-    if not is_watched(grad) and not (may_divert and tensors[0].is_cuda):
+    watched = is_watched(*tensors, by=OF_NEW_RESULT if may_divert else RECORDERS)
+    if not watched and not (may_divert and tensors[0].is_cuda):
         result = _core.gradients(operator, grad, x, weight, needs, channel_axis, out)
     if result is NotImplemented and may_divert:
-        from tilefold.torch._transposed_gradients import with_any_axes
+        from tilefold.torch._operators.conv_transpose import with_any_axes
 
         result = with_any_axes(operator, tensors[0], tensors[1], tensors[2], needs, channel_axis)
     if result is NotImplemented:

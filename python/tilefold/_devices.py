@@ -4,6 +4,8 @@ import math
 import sys
 from typing import Any, NamedTuple
 
+from tilefold import _torch_private as private
+
 
 class Launch(NamedTuple):
     stream: int
@@ -16,7 +18,7 @@ def prepare_launch(array: Any, workspace_bytes: int) -> Launch:
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
         # `torch.cuda.current_stream` builds an object, which takes longer than a small kernel.
-        stream = torch._C._cuda_getCurrentRawStream(array.get_device())
+        stream = private.cuda_stream(array.get_device())
         if workspace_bytes == 0:
             return Launch(stream, 0, None)
         workspace = array.new_empty(workspace_bytes, dtype=torch.uint8)

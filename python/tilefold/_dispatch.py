@@ -5,8 +5,9 @@ import sys
 from typing import Any, NoReturn
 
 from tilefold import _core
-from tilefold._arguments import DivertedCall
-from tilefold._tracing import is_watched, run_watched
+from tilefold import _torch_private as private
+from tilefold._arguments import DivertedCall, signature_of
+from tilefold._tracing import OF_NEW_PRODUCT, OF_NEW_RESULT, RECORDERS, is_watched
 from tilefold._types import Array, Shape
 
 _core.set_huge_pages(os.environ.get("TILEFOLD_HUGE_PAGES") != "0")
@@ -27,7 +28,8 @@ def apply(
     With `return_indices`, the result is really a pair.
     """
     result: Array
-    if "torch" in sys.modules and is_watched(source, weight is not None):
+    by = RECORDERS if out is not None else OF_NEW_RESULT if weight is None else OF_NEW_PRODUCT
+    if "torch" in sys.modules and is_watched(source, indices, weight, bias, out, by=by):
         operands = (source, channel_axis, out, input_shape, indices, weight, bias)
         if (result := run_watched(description, *operands)) is not None:
             return result
@@ -53,6 +55,13 @@ def apply_backward(
     return apply(description, grad, channel_axis, out, input_shape, indices)
 
 
+def run_watched(*call: Any, planned: tuple[Any, ...] | None = None) -> Any:
+    """Takes the arguments of `apply`. None if PyTorch's operators cannot serve them."""
+    from tilefold.torch._operators import watched
+
+    return watched.run(planned, *call)
+
+
 def divert(call: DivertedCall) -> Any:
     """Serves or refuses a call in which some array is not plain memory.
 
@@ -65,10 +74,16 @@ def divert(call: DivertedCall) -> Any:
         from tilefold import _dask
 
         return _dask.apply(call)
-    if _suits_pytorch_operators(call):
-        from tilefold.torch import _functions
-
-        return _functions.apply(call)
+    torch = sys.modules.get("torch")
+    if torch and call.out is None and isinstance(call.source, torch.Tensor):
+        description = (call.operator.name, *call.operator.arguments.values())
+        operands = (call.input_shape, call.indices, call.weight, call.bias)
+        planned = None if call.plan is None else signature_of(call.plan)
+        result = run_watched(
+            description, call.source, call.channel_axis, None, *operands, planned=planned
+        )
+        if result is not None:
+            return result
 
     source_name = "x" if call.input_shape is None else "grad"
     outs = call.out if isinstance(call.out, tuple) and len(call.out) == 2 else (call.out,)
@@ -76,21 +91,6 @@ def divert(call: DivertedCall) -> Any:
     others += [("out", out) for out in outs]
     given = [(name, value) for name, value in others if value is not None]
     return refuse(call.operator.name, [(source_name, call.source), *given])
-
-
-def _suits_pytorch_operators(call: DivertedCall) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is None or call.out is not None or torch.jit.is_tracing():
-        return False
-    others = [value for value in (call.indices, call.weight, call.bias) if value is not None]
-    return all(
-        isinstance(value, torch.Tensor) and _is_dense(torch, value)
-        for value in (call.source, *others)
-    )
-
-
-def _is_dense(torch: Any, tensor: Any) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
 def refuse(subject: str, operands: list[tuple[str, Any]]) -> NoReturn:
@@ -117,9 +117,9 @@ def _why_unreadable(value: Any) -> str | None:
 
 
 def _why_tensor_is_unreadable(torch: Any, tensor: Any) -> str | None:
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if private.is_transformed(tensor):
         return "is inside a torch.func transform, which this call cannot follow"
-    if not _is_dense(torch, tensor):
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         return "must be a dense tensor that is not quantized"
     if tensor.requires_grad and torch.is_grad_enabled():
         return "needs a gradient, which this call would cut; detach it, or use torch.no_grad()"
@@ -127,6 +127,8 @@ def _why_tensor_is_unreadable(torch: Any, tensor: Any) -> str | None:
         return "has a forward-mode tangent, which this call would drop"
     if tensor.device.type not in ("cpu", "cuda"):
         return f"must be on the CPU or a CUDA device, but is on {tensor.device}"
-    if torch.jit.is_tracing():
+    if is_watched(tensor, by=("jit",)):
         return "is being traced by torch.jit, which would record the result as a constant"
+    if is_watched(tensor, by=("tracer",)):
+        return "is being traced, and this call's result would be recorded as a constant"
     return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilefold import _core
 from tilefold._dispatch import refuse
-from tilefold._tracing import is_watched
+from tilefold._tracing import OF_NEW_PRODUCT, RECORDERS, is_watched
 
 NAME = "interpolate_cross_entropy"
 
@@ -22,7 +22,9 @@ def as_gradient(grad: Any, x: Any) -> Any:
         return x.new_full((), float(grad))
     cupy = sys.modules.get("cupy")
     library = cupy if cupy and isinstance(x, cupy.ndarray) else np
-    return library.asarray(grad, getattr(x, "dtype", None))
+    if hasattr(x, "__array_namespace__"):  # The result is an array of the gradient's library.
+        library = x.__array_namespace__()
+    return library.asarray(grad, dtype=getattr(x, "dtype", None))
 
 
 def apply(
@@ -39,29 +41,28 @@ def apply(
     if target is None:
         raise TypeError(f"{NAME}: target must be an array of classes, got None")
     named = {"grad": grad, "x": x, "target": target, "weight": weight, "out": out}
-    if not is_watched(x, out is None and plan is None):
+    torch = sys.modules.get("torch")
+    given = [(name, value) for name, value in named.items() if value is not None]
+    operands = [value for _, value in given]
+    may_divert = out is None and torch and all(isinstance(one, torch.Tensor) for one in operands)
+    if not is_watched(
+        *operands, by=(OF_NEW_PRODUCT if plan is None else RECORDERS) if may_divert else ("tracer",)
+    ):
         source, saved = (x, None) if grad is None else (grad, x)
-        operands = {"out": out, "weight": weight, "target": target, "saved_input": saved}
+        others = {"out": out, "weight": weight, "target": target, "saved_input": saved}
         if plan is None:
             shape = None if grad is None else getattr(x, "shape", ())
             operator = _core.operator(NAME, *options)
-            result = _core.run(operator, source, channel_axis, input_shape=shape, **operands)
+            result = _core.run(operator, source, channel_axis, input_shape=shape, **others)
         else:
-            result = plan.run(source, **operands)
+            result = plan.run(source, **others)
         if result is not NotImplemented:
             return result
 
-    torch = sys.modules.get("torch")
-    given = [(name, value) for name, value in named.items() if value is not None]
-    if (
-        torch is None
-        or out is not None
-        or torch.jit.is_tracing()
-        or not all(isinstance(value, torch.Tensor) for _, value in given)
-    ):
+    if not may_divert or is_watched(x, by=("jit",)):
         refuse(NAME, given)
-    if torch.compiler.is_dynamo_compiling():
-        from tilefold.torch._dynamo import cross_entropy as run
+    if is_watched(x, by=("dynamo",)):
+        from tilefold.torch._operators.dynamo import cross_entropy as run
     else:
-        from tilefold.torch._cross_entropy import run
+        from tilefold.torch._operators.cross_entropy import run
     return run(options, grad, x, target, weight, channel_axis)

@@ -1,14 +1,13 @@
 """Plans, which decide once how to run a call and can say why, and the platforms they are for."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tilefold import _core, _images, _loss
 from tilefold._arguments import DivertedCall, dtype_name, signature_of
-from tilefold._dispatch import divert, refuse
-from tilefold._tracing import is_watched, run_watched
+from tilefold._dispatch import divert, refuse, run_watched
+from tilefold._tracing import OF_NEW_RESULT, RECORDERS, is_watched
 from tilefold._types import AnyArray, Figure, Layout, Shape
 
 
@@ -112,7 +111,9 @@ class Plan:
         is_image = description[0] in _images.OPERATORS
         if is_image:
             _images.refuse_tracers(description[0], x)
-        elif "torch" in sys.modules and is_watched(x):
+        elif is_watched(
+            x, indices, weight, bias, out, by=OF_NEW_RESULT if out is None else RECORDERS
+        ):
             operands = (x, channel_axis, out, input_shape, indices, weight, bias)
             if (result := run_watched(description, *operands, planned=signature)) is not None:
                 return result

@@ -1,39 +1,73 @@
-"""Notices that PyTorch must see a call, before any of it reaches C++.
+"""The one question whether PyTorch must see a call, asked before any of it reaches C++.
 
 A tracer cannot see C++ read a tensor's memory, and would record the result as a constant. Reading
 a symbolic size would fix it for good. `torch.compile` follows this code, so it is plain Python.
 """
 
 import sys
-from typing import Any
+from typing import Literal
 
 from numpy import ndarray
 
+from tilefold import _torch_private as private
 
-def is_watched(source: object, autocasts: bool = False) -> bool:
-    """Whether `source` is a tensor under a tracer, another dispatch mode or, if asked, autocast."""
-    if type(source) is ndarray:
-        return False
+Watcher = Literal[
+    "dynamo",  # Follows Python code, for `torch.compile` and `fuse`.
+    "tracer",  # Records operators, for `make_fx`, export, and the stage after Dynamo.
+    "mode",  # Any dispatch mode: a tracer, fake tensors, a counter of operations.
+    "export",
+    "fx",  # `torch.fx.symbolic_trace`.
+    "jit",
+    "transform",  # Of `torch.func`, and forward-mode derivatives.
+    "subclass",
+    "autocast",
+]
+
+#: These must see every call.
+RECORDERS: tuple[Watcher, ...] = ("dynamo", "mode")
+#: These also have a say in the type of a result that the call allocates.
+OF_NEW_RESULT: tuple[Watcher, ...] = (*RECORDERS, "subclass")
+OF_NEW_PRODUCT: tuple[Watcher, ...] = (*OF_NEW_RESULT, "autocast")
+
+
+def is_watched(*operands: object, by: tuple[Watcher, ...] = RECORDERS) -> bool:
+    """Whether some operand is a tensor that one of these watches. Without operands, any tensor."""
     torch = sys.modules.get("torch")
-    # Another thread may be halfway through importing PyTorch.
-    if torch is None or not isinstance(source, getattr(torch, "Tensor", ())):
+    if torch is None:
         return False
-    if torch.compiler.is_dynamo_compiling():
+    has_tensor = not operands
+    for operand in operands:
+        if operand is None or type(operand) is ndarray:
+            continue
+        # Another thread may be halfway through importing PyTorch.
+        if not isinstance(operand, getattr(torch, "Tensor", ())):
+            continue
+        if torch.compiler.is_dynamo_compiling():
+            return "dynamo" in by
+        has_tensor = True
+        if "subclass" in by and type(operand) not in (torch.Tensor, torch.nn.Parameter):
+            return True
+        if "transform" in by and private.is_legacy_batched(operand):
+            return True
+    if not has_tensor:
+        return False
+    if not operands and torch.compiler.is_dynamo_compiling():
+        return "dynamo" in by
+    # Tracers above autograd have a stack of their own, which is slower to ask about.
+    if private.count_dispatch_modes() or (
+        private.function_mode_enabled() and private.includes_key(torch.DispatchKey.PreDispatch)
+    ):
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        if "mode" in by or ("tracer" in by and get_proxy_mode() is not None):
+            return True
+        if "export" in by and torch.compiler.is_exporting():
+            return True
+    if "transform" in by and (private.current_transform() or private.in_forward_mode()):
         return True
-    state = torch._C
-    return bool(
-        state._len_torch_dispatch_stack()
-        or (autocasts and state._is_any_autocast_enabled())
-        # Tracers above autograd have a stack of their own, which is slower to ask about.
-        or (
-            state._is_torch_function_mode_enabled()
-            and state._dispatch_tls_is_dispatch_key_included(state.DispatchKey.PreDispatch)
-        )
-    )
-
-
-def run_watched(*call: Any, planned: tuple[Any, ...] | None = None) -> Any:
-    """Takes the arguments of `_dispatch.apply`. None if PyTorch's operators cannot serve them."""
-    from tilefold.torch import _watched
-
-    return _watched.run_watched(planned, *call)
+    if "autocast" in by and private.any_autocast_enabled():
+        return True
+    if "fx" in by and private.is_fx_tracing():
+        return True
+    # Later releases of PyTorch drop `torch.jit`.
+    return "jit" in by and bool(getattr(getattr(torch, "jit", None), "is_tracing", bool)())

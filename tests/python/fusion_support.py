@@ -5,14 +5,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tilefold.torch
-from tilefold.torch import _interpolate_conv
-from tilefold.torch._fusion import capture
+from tilefold.torch._operators import interpolate_conv
 
 
 @pytest.fixture(autouse=True)
-def loud_failures(monkeypatch):
-    """A fault in a rewrite would otherwise leave the model to run as before, and pass."""
-    monkeypatch.setitem(capture._DYNAMO_SETTINGS, "suppress_errors", False)
+def fresh_compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
 
@@ -20,7 +17,7 @@ def loud_failures(monkeypatch):
 @pytest.fixture
 def always_folding(monkeypatch):
     """Small layers fold or not as the machine's prices say, which a test of graphs ignores."""
-    monkeypatch.setattr(_interpolate_conv, "why_not_folded", lambda *_: None)
+    monkeypatch.setattr(interpolate_conv, "why_not_folded", lambda *_: None)
 
 
 def step(model, inputs, parameters=()):

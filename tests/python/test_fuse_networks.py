@@ -11,7 +11,7 @@ import torch
 
 from fusion_support import always_folding as always_folding
 from fusion_support import assert_agree, rewrites, step
-from fusion_support import loud_failures as loud_failures
+from fusion_support import fresh_compiler as fresh_compiler
 from tilefold.torch import fuse
 from torch_support import fresh_report as fresh_report
 

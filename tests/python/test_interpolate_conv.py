@@ -13,7 +13,7 @@ from torch.nn import functional
 import tilefold
 from tilefold import _core
 from tilefold.bench import Call
-from tilefold.torch import _autograd, _conv_gradients, _interpolate_conv, _schemas
+from tilefold.torch._operators import autograd, conv_gradients, interpolate_conv, schemas
 from torch_support import channels_last, sample
 
 CALLS = [
@@ -62,7 +62,7 @@ def assert_near(results, expected, tolerance=1e-5):
 @pytest.fixture(params=["folded", "plain"])
 def either_order(request, monkeypatch):
     """Both forms of the gradients, whichever the sizes would choose."""
-    monkeypatch.setattr(_conv_gradients, "_folding_pays", lambda *_: request.param != "plain")
+    monkeypatch.setattr(conv_gradients, "_folding_pays", lambda *_: request.param != "plain")
 
 
 @pytest.mark.usefixtures("either_order")
@@ -70,7 +70,7 @@ def either_order(request, monkeypatch):
 @pytest.mark.parametrize("slab_bytes", [1 << 22, 1500])
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
 def test_results_and_gradients_are_pytorchs(words, slab_bytes, layout, monkeypatch):
-    monkeypatch.setattr(_conv_gradients, "_SLAB_BYTES_PER_THREAD", slab_bytes)
+    monkeypatch.setattr(conv_gradients, "_SLAB_BYTES_PER_THREAD", slab_bytes)
     (x, *others), options = draw(words)
     operands = [layout(x), *others]
     results = result_and_gradients(tilefold.interpolate_conv, operands, options)
@@ -95,7 +95,7 @@ def test_with_pytorchs_product(words):
 
     def function(*operands, **options):
         options = _core.operator("interpolate_conv", **options).arguments
-        return _interpolate_conv.by_pytorchs_product(options, *operands)
+        return interpolate_conv.by_pytorchs_product(options, *operands)
 
     expected = result_and_gradients(by_pytorch, operands, options)
     assert_near(result_and_gradients(function, operands, options), expected)
@@ -142,9 +142,9 @@ def test_autocast_narrows_as_for_a_convolution():
 def test_opcheck():
     operands, options = draw(CALLS[3])
     options = _core.operator("interpolate_conv", **options).arguments
-    written = _schemas.write("interpolate_conv", options, operands[0].shape[2:])
+    written = schemas.write("interpolate_conv", options, operands[0].shape[2:])
     leaves = [operand.requires_grad_() for operand in operands]
-    overload = _autograd.OPERATORS["interpolate_conv"].overload
+    overload = autograd.OPERATORS["interpolate_conv"].overload
     # test_torch_compile.py traces it with symbolic sizes, which is the slow part.
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     torch.library.opcheck(overload, [*leaves, *written], test_utils=checks)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import tilefold
 from tilefold import _core
-from tilefold.torch import _autograd, _schemas
+from tilefold.torch._operators import autograd, schemas
 from torch_support import assert_same, channels_last, sample
 
 
@@ -123,9 +123,9 @@ def test_vmap_over_any_axis(function, shapes):
     ],
 )
 def test_opcheck(name, operands, options):
-    function, x = _autograd.OPERATORS[name], operands[0].detach().requires_grad_()
+    function, x = autograd.OPERATORS[name], operands[0].detach().requires_grad_()
     options = _core.operator(function.operator, **options).arguments
-    written = _schemas.write(function.operator, options, x.shape[2:])
+    written = schemas.write(function.operator, options, x.shape[2:])
     torch.library.opcheck(function.overload, [x, *operands[1:], *written])
 
 

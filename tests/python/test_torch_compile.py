@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 import tomllib
 import torch
-from functorch.compile import make_boxed_func
 from torch.nn import functional
 
 import tilefold.torch
 from fusion_support import assert_agree, rewrites
-from tilefold.torch import _compile
+from tilefold import _torch_private
 from torch_support import HAS_LANCZOS, Net, assert_same, channels_last, sample, taken, training_step
 from torch_support import fresh_report as fresh_report
 
@@ -30,9 +29,8 @@ def registered_backend():
 @pytest.fixture
 def without_code_generation(monkeypatch):
     """The graphs that Inductor would get are run as they are."""
-    monkeypatch.setattr(
-        _compile, "compile_fx_inner", lambda graph, *_, **__: make_boxed_func(graph)
-    )
+    run = torch._dynamo.lookup_backend("aot_eager")
+    monkeypatch.setattr(_torch_private, "compile_with_inductor", lambda *given, **_: run(*given))
 
 
 def test_training_keeps_our_kernels_at_any_size():

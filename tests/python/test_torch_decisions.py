@@ -10,10 +10,12 @@ from torch.nn import functional
 import fusion_support
 import tilefold
 import tilefold.torch
-from fusion_support import loud_failures as loud_failures
+from fusion_support import fresh_compiler as fresh_compiler
 from test_cuda import needs_gpu
 from tilefold import _core
-from tilefold.torch import _autograd, _compile, _cross_entropy, _decisions, _schemas, fuse
+from tilefold.torch import fuse
+from tilefold.torch._fusion.backend import backend
+from tilefold.torch._operators import autograd, cross_entropy, decisions, schemas
 from torch_support import channels_last
 from torch_support import fresh_report as fresh_report
 
@@ -102,15 +104,15 @@ def test_opcheck():
     x, target = operands()
     x = channels_last(x.detach())
     for name, tensors in [
-        (_decisions.ARGMAX, [x]),
+        (decisions.ARGMAX, [x]),
         ("interpolate_threshold", [x]),
         ("interpolate_labels", [x.long()]),
-        (_cross_entropy.NAME, [x.clone().requires_grad_(), target, None]),
-        (f"{_cross_entropy.NAME}_backward", [torch.tensor(2.0), x, target, None]),
+        (cross_entropy.NAME, [x.clone().requires_grad_(), target, None]),
+        (f"{cross_entropy.NAME}_backward", [torch.tensor(2.0), x, target, None]),
     ]:
-        function = _autograd.OPERATORS[name]
+        function = autograd.OPERATORS[name]
         options = _core.operator(function.operator, size=(12, 16)).arguments
-        written = _schemas.write(function.operator, options, x.shape[2:])
+        written = schemas.write(function.operator, options, x.shape[2:])
         torch.library.opcheck(
             function.overload, [*tensors, *written], test_utils=("test_schema", "test_faketensor")
         )
@@ -183,7 +185,7 @@ def test_the_backend_makes_the_same_rewrites():
     def model(x, target):
         return up(x).argmax(1), up(x) > 0.3, functional.cross_entropy(up(x), target)
 
-    assert_agree(torch.compile(model, backend=_compile.backend), model, *operands())
+    assert_agree(torch.compile(model, backend=backend), model, *operands())
     assert rewritten() == (["argmax", "threshold", "cross_entropy"], [])
 
 

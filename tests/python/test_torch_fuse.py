@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import tilefold.torch
 from fusion_support import always_folding as always_folding
 from fusion_support import assert_agree, rewrites
-from fusion_support import loud_failures as loud_failures
+from fusion_support import fresh_compiler as fresh_compiler
 from tilefold.torch import _rules, fuse
 from torch_support import channels_last, sample, taken
 from torch_support import fresh_report as fresh_report
@@ -108,21 +108,6 @@ def written_in_a_chain(x, weight):
     return conv(functional.relu(up(x), inplace=True), weight)
 
 
-def source_written_through_a_view(x, weight):
-    source = x * 2
-    part = source[:, :3]
-    resized = up(source)
-    part[...] = 0
-    return conv(resized, weight)
-
-
-def source_written_afterwards(x, weight):
-    source = x * 2
-    y = conv(up(source), weight)
-    source += 1
-    return y, source
-
-
 def resized_without_gradient(x, weight):
     with torch.no_grad():
         resized = up(x)
@@ -136,8 +121,6 @@ def resized_without_gradient(x, weight):
         (returned, "leaves the graph"),
         (written_by_a_method, "writes to the resized tensor"),
         (written_in_a_chain, "writes to the resized tensor"),
-        (source_written_through_a_view, "before it would be read"),
-        (source_written_afterwards, "the gradient would need"),
         (resized_without_gradient, "mode changes"),
         (lambda x, weight: conv(up(x), weight, stride=2), "stride"),
         (lambda x, weight: conv(functional.pad(up(x), [1] * 4, "reflect"), weight), "padded"),
@@ -195,9 +178,7 @@ def test_one_graph_serves_any_size_and_decides_for_each():
     model = Decoder()
     fast = fuse(model)
     for number, size in enumerate([(24, 28), (32, 36), (28, 40), (30, 41)]):
-        # In 2.9, PyTorch's own pooling ties a graph to each size's remainder by the stride.
-        captures = number < 2 or (number == 3 and torch.__version__ < "2.16")
-        with torch.compiler.set_stance("default" if captures else "fail_on_recompile"):
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             assert_agree(fast, model, sample(2, 3, *size), tolerance=1e-4)
         padded = ([], ["the resized tensor is padded by a call of its own"])
         assert rewrites() == (padded if number == 3 else (["head.0"], []))

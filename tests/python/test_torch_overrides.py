@@ -13,8 +13,9 @@ from torch.nn import functional
 import tilefold.torch
 from programs import run_python
 from tilefold import _core
-from tilefold.torch import _overrides, _rules
-from tilefold.torch._operators import RESAMPLING
+from tilefold.torch import _rules
+from tilefold.torch._overrides import kernels
+from tilefold.torch._overrides.aten import RESAMPLING
 from torch_support import Net, assert_same, channels_last, sample, taken, training_step
 from torch_support import fresh_report as fresh_report
 
@@ -191,7 +192,8 @@ def test_pytorch_keeps_a_gpu_that_tilefold_cannot_use(hip, error, reason, monkey
     monkeypatch.setattr(_core, "require_cuda_device", require := Mock(side_effect=error))
     tilefold.clear_cache()
     original = Mock()
-    kernel = _overrides._kernel(RESAMPLING["avg_pool2d"], original)
+    tilefold.torch.enable()
+    kernel = kernels._kernel(RESAMPLING["avg_pool2d"], original)
     assert [kernel(None, x, [2, 2]) for _ in range(2)] == [original.return_value] * 2
     (entry,) = tilefold.torch.report().declined
     assert reason in entry.reason

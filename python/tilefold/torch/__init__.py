@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from tilefold.torch import _overrides
 from tilefold.torch._fusion.capture import fuse
+from tilefold.torch._overrides import kernels as _kernels
 from tilefold.torch._report import Report, report
 
 __all__ = ["Report", "disable", "enable", "enabled", "fuse", "report"]
@@ -21,20 +21,20 @@ def enable(*, cuda: bool = False) -> None:
 
     CUDA tensors are taken only with `cuda=True`. Call it while no other thread runs a model.
     """
-    _overrides.serve(("CPU", "CUDA") if cuda else ("CPU",))
+    _kernels.serve(("CPU", "CUDA") if cuda else ("CPU",))
 
 
 def disable() -> None:
     """Gives all calls back to PyTorch."""
-    _overrides.serve(())
+    _kernels.serve(())
 
 
 @contextlib.contextmanager
 def enabled(*, cuda: bool = False) -> Iterator[None]:
     """`enable()` for the length of a block, after which the earlier state returns."""
-    before = _overrides.served()
+    before = _kernels.served()
     enable(cuda=cuda)
     try:
         yield
     finally:
-        _overrides.serve(before)
+        _kernels.serve(before)

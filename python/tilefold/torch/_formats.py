@@ -1,4 +1,4 @@
-"""Which memory format PyTorch gives a result, from an aten operator's arguments.
+"""Which memory format a result gets: from PyTorch, given an aten call's arguments, or from us.
 
 The rules read only shapes and strides, so they also serve the fake tensors of `torch.compile`.
 """
@@ -10,6 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from tilefold import _torch_private as private
+from tilefold._types import Layout
 
 
 def suggests_channels_last(x: Tensor) -> bool:
@@ -43,11 +46,11 @@ def like(position: int, axes: int) -> Callable[..., bool]:
 
 def of_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> bool:
     """It depends on the library that PyTorch would call, so PyTorch is asked."""
-    backend = torch._C._select_conv_backend(x, weight, bias, *geometry[:6])
+    backend = private.convolution_backend(x, weight, bias, *geometry[:6])
     if x.ndim == 3:  # PyTorch runs it as a 2-D convolution of a contiguous copy.
         x, weight = x.new_empty(1, 1, 1, 1), weight.unsqueeze(2)
-    memory_format = torch._C._conv_determine_backend_memory_format(x, weight, backend)
-    return memory_format != torch.contiguous_format
+    memory_format = private.convolution_format(x, weight, backend)
+    return bool(memory_format != torch.contiguous_format)
 
 
 def of_convolution_backward(
@@ -66,3 +69,27 @@ def dense_strides(shape: Sequence[int], channels_last: bool) -> tuple[int, ...]:
         strides[axis] = span
         span = span * shape[axis]
     return tuple(strides)
+
+
+def layout_of(x: Tensor) -> Layout:
+    """As for the plain functions, a signal or a lone image can be channels-last too."""
+    steps = [x.stride(axis) for axis in range(2, x.ndim) if x.shape[axis] > 1]
+    if x.shape[1] > 1 and steps:
+        inside = all(0 < x.stride(1) < step for step in steps)
+    else:
+        inside = suggests_channels_last(x)
+    return "channels_last" if inside else "channels_first"
+
+
+def empty_result(x: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    strides = dense_strides(shape, layout_of(x) == "channels_last")
+    return x.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def in_format(x: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return x.contiguous()
+    if x.ndim == 3 or private.is_transformed(x):
+        return x.movedim(1, -1).contiguous().movedim(-1, 1)
+    # Unlike `contiguous`, this also marks an image of one pixel as channels-last.
+    return x.to(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)

@@ -6,9 +6,12 @@ shapes does not fill memory.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
+
+from tilefold.torch._sizes import example_of
 
 #: A rewrite's operator, its place, and a number that tells apart the rewrites at one place.
 Site = tuple[str, str, int]
@@ -32,7 +35,7 @@ class Entry:
 class Rewrite:
     """One resize that was joined with its reader, or that had to stay."""
 
-    #: The function of tilefold that does both.
+    #: The function of tilefold that does both, or "interpolate" if the reader is not known.
     operator: str
     #: The reader: a module's name within the model, or else a file and line.
     place: str
@@ -70,17 +73,24 @@ class Report:
 
 
 _entries: dict[tuple[str, str, bool, str], Entry] = {}
-_rewrites: dict[tuple[Site, int, bool], Rewrite] = {}
+_rewrites: dict[tuple[Site, bool], Rewrite] = {}
 
 
 def entry_for(operator: str, x: Tensor, *, taken: bool, reason: str) -> Entry:
     key = (operator, str(x.dtype).removeprefix("torch."), taken, reason)
-    return _entries.setdefault(key, Entry(*key, tuple(x.shape)))
+    return _entries.setdefault(key, Entry(*key, ()))
 
 
-def note_rewrite(site: Site, part: int, shape: tuple[int, ...], made: bool, reason: str) -> None:
-    if (site, part, made) not in _rewrites:
-        _rewrites[site, part, made] = Rewrite(*site[:2], shape, reason)
+def count(entry: Entry, shape: Sequence[int]) -> None:
+    if not entry.calls:
+        entry.example_shape = tuple(shape)
+    entry.calls += 1
+
+
+def note_rewrite(site: Site, x: Tensor, made: bool, reason: str) -> None:
+    """`x` is the resize's input."""
+    if (site, made) not in _rewrites:
+        _rewrites[site, made] = Rewrite(*site[:2], example_of(x.shape), reason)
 
 
 def report(*, reset: bool = False) -> Report:

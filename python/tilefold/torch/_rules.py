@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from tilefold import _core
+from tilefold import _torch_private as private
 from tilefold.torch import _formats
-from tilefold.torch._operators import Operator, Translation
 from tilefold.torch._sizes import Length, Options
 
 _NARROW_FLOATS = (torch.float16, torch.bfloat16)
@@ -24,10 +25,32 @@ _LONGEST_BLENDED_AXIS = 2**16
 _MATRIX_INSTRUCTIONS = "PyTorch's 16-bit convolution uses this CPU's matrix instructions"
 _FEWEST_CHANNELS = 8
 
+MAY_IGNORE_FACTOR = "PyTorch may ignore the scale factor of an axis that keeps or doubles its size"
+
 _GENERAL_CUDA_TEMPLATES = ("big_window", "simt")
 
 # On small tensors the planner chooses `simt` because it starts soonest, not as a last resort.
 _MOST_SCALAR_ELEMENTS = 2**13
+
+
+class DeclinedError(Exception):
+    """Says why PyTorch's own kernel must run a call."""
+
+
+@dataclass(frozen=True)
+class Translation:
+    """An aten call in tilefold's words. It reads the aten operator's first argument."""
+
+    operator: str
+    input_shape: Sequence[int]
+    options: Options
+    backward: bool = False
+    #: The shape of the forward result's spatial axes, where aten is told it apart from the options.
+    output_size: Sequence[int] | None = None
+    #: The indices are aten's last argument.
+    reads_indices: bool = False
+    #: The weight and the bias are aten's second and third. Backward, the input and the weight are.
+    weight_shape: Sequence[int] | None = None
 
 
 def is_photograph(call: Translation, x: Tensor) -> bool:
@@ -43,11 +66,11 @@ def is_photograph(call: Translation, x: Tensor) -> bool:
     )
 
 
-def why_different(operator: Operator, call: Translation, x: Tensor) -> str | None:
-    """Why tilefold's answer would not be PyTorch's. `x` is the input, or the gradient."""
+def why_different(name: str, call: Translation, x: Tensor) -> str | None:
+    """Why tilefold's answer would not be that of the aten operator `name`. `x` is what it reads."""
     if x.numel() == 0:
         return "the tensor is empty"
-    reason = _why_type_differs(operator, call, x) or _why_format_differs(operator, call, x)
+    reason = _why_type_differs(name, call, x) or _why_format_differs(name, call, x)
     if reason or call.output_size is None:
         return reason
     if call.operator == "resize_image":
@@ -76,7 +99,7 @@ def why_gradients_slower(x: Tensor, weight_shape: Sequence[int], groups: int) ->
     """The same for a transposed convolution's gradients. `x` is the input, or the gradient."""
     if has_matrix_instructions(x.dtype):
         return _MATRIX_INSTRUCTIONS
-    if x.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported():
+    if x.dtype == torch.bfloat16 and private.has_avx512_bfloat16():
         return "PyTorch's gradients use this CPU's bfloat16 dot products"
     if not _has_vectors():
         return "no vector kernel serves it"
@@ -94,11 +117,11 @@ def _has_vectors() -> bool:
 
 def has_matrix_instructions(dtype: torch.dtype) -> bool:
     if dtype == torch.float16:
-        return torch.cpu._is_amx_fp16_supported()
-    return dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+        return bool(private.has_amx_float16())
+    return dtype == torch.bfloat16 and private.has_amx_bfloat16()
 
 
-def _why_type_differs(operator: Operator, call: Translation, x: Tensor) -> str | None:
+def _why_type_differs(name: str, call: Translation, x: Tensor) -> str | None:
     if call.operator == "resize_image":
         return None
     if x.dtype == torch.uint8 and call.operator == "interpolate" and not call.backward:
@@ -110,14 +133,14 @@ def _why_type_differs(operator: Operator, call: Translation, x: Tensor) -> str |
         )
     if x.dtype not in _FLOATS:
         return "tilefold takes floating-point types, and uint8 for nearest"
-    lacks_narrow_floats = operator.name.startswith("avg_pool3d") or call.options.get("antialias")
+    lacks_narrow_floats = name.startswith("avg_pool3d") or call.options.get("antialias")
     if lacks_narrow_floats and x.is_cpu and x.dtype in _NARROW_FLOATS:
         return "PyTorch has no 16-bit kernel for it"
     return None
 
 
-def _why_format_differs(operator: Operator, call: Translation, x: Tensor) -> str | None:
-    lone_volume = operator.name.startswith("max_pool3d") and x.ndim == 4
+def _why_format_differs(name: str, call: Translation, x: Tensor) -> str | None:
+    lone_volume = name.startswith("max_pool3d") and x.ndim == 4
     lone_image = (
         x.dtype == torch.uint8
         and x.ndim == 4
@@ -150,10 +173,10 @@ def why_coordinates_differ(
         return "an axis is long enough for tilefold's exact coordinates"
     if "scale_factor" not in options:
         return None
-    axes = zip(input_size, output_size, options["scale_factor"], strict=True)
-    inexact = [(old, new) for old, new, factor in axes if factor % 1 and factor != new / old]
-    if mode == "nearest" and any(new in (old, 2 * old) for old, new in inexact):
-        return "PyTorch may ignore the scale factor of an axis that keeps or doubles its size"
-    if on_gpu and any(new == old for old, new in inexact):
-        return "on CUDA, PyTorch skips an axis that keeps its size only if all axes do"
+    # Each comparison of a symbolic length ties a graph to its outcome, so none is made in vain.
+    for old, new, factor in zip(input_size, output_size, options["scale_factor"], strict=True):
+        if factor % 1 and mode == "nearest" and new in (old, 2 * old):
+            return MAY_IGNORE_FACTOR
+        if factor % 1 and on_gpu and new == old:
+            return "on CUDA, PyTorch skips an axis that keeps its size only if all axes do"
     return None

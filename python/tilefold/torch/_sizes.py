@@ -64,6 +64,12 @@ def per_axis(value: Any, axes: int, default: Any = None) -> list[Any]:
     return [default if value is None else value] * axes
 
 
+def for_each_axis(value: Any, axes: int) -> list[Any]:
+    """An option of PyTorch's, which also takes a list of one value for all axes."""
+    values = per_axis(value, axes)
+    return values * axes if len(values) == 1 else values
+
+
 def _sides(padding: Any, same_total: Length) -> tuple[Length, Length]:
     if isinstance(padding, str):
         total = torch.sym_max(same_total, 0)

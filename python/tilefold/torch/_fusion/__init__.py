@@ -1,12 +1,20 @@
 """Rewrites of the graphs that Dynamo captures, for `fuse` and for the backend "tilefold".
 
-capture.py      `fuse`: has Dynamo capture a model's graphs
-eager.py        the backend that `fuse` gives them to
-rewrites.py     the patterns, each of which replaces one reader of a resized tensor
-parts.py        finds the resizes behind a reader, and checks that they may move up to it
-nodes.py        what a single node of a graph does
-polyfills.py    a call that Dynamo must be taught to follow
-convolution.py  what runs in the place of a rewritten convolution
-decision_patterns.py, decisions.py  the same two for an argmax, a comparison or a loss
-functional.py   the other pooling, resize and transposed convolution, without `enable()`
+Getting a graph:
+    capture.py      `fuse`, and the fused modules and functions that it returns
+    frames.py       has Dynamo capture the frames of a fused call, without its habits
+    reach.py        whether a frame can reach a resize at all
+    uncaptured.py   tells the report where a resize ran outside a graph, and why
+    backend.py      the backend, which also keeps Inductor from pooling and resizing by itself
+
+Changing it:
+    rewrites.py     the pass, and its patterns: one for each kind of reader of a resized tensor
+    search.py       finds the resizes behind a reader, and defers them
+    writes.py       whether a deferred resize's input is safe from writes without a copy
+    nodes.py        what a single node does
+
+What the changed graph calls, with real tensors under `fuse` and with fake ones under the backend:
+    pending.py      a resized tensor that has not been computed
+    convolution.py  its convolution
+    decisions.py    its argmax, comparison or loss
 """

@@ -1,7 +1,4 @@
-"""What runs in the place of an argmax, a comparison or a cross-entropy of a resized tensor.
-
-`fuse` runs this code in every call. The backend "tilefold" traces it, with fake tensors.
-"""
+"""What runs in the place of an argmax, a comparison or a cross-entropy of a resized tensor."""
 
 from __future__ import annotations
 
@@ -16,91 +13,77 @@ from torch.nn import functional
 
 from tilefold import _core
 from tilefold._arguments import dtype_name
-from tilefold.torch import _autograd, _cross_entropy, _decisions, _rules, _sizes
-from tilefold.torch._fusion import functional as routed
-from tilefold.torch._fusion.parts import PartValues, computed, lengths_of
-from tilefold.torch._operators import DeclinedError
-from tilefold.torch._report import Site, note_rewrite
+from tilefold.torch import _formats, _sizes
+from tilefold.torch._fusion.pending import Part, Pending
+from tilefold.torch._operators import autograd, decisions
+from tilefold.torch._operators import cross_entropy as loss
+from tilefold.torch._rules import DeclinedError
 from tilefold.torch._sizes import Options
 
-ARGMAX = _decisions.ARGMAX
+ARGMAX = decisions.ARGMAX
 THRESHOLD = "interpolate_threshold"
-CROSS_ENTROPY = _cross_entropy.NAME
+CROSS_ENTROPY = loss.NAME
 
 # The least that PyTorch takes to reduce a score on one core, once it is resized.
 _REDUCING_NS = 0.5
 
 
-def argmax(site: Site, part: PartValues, axes: int, keepdim: bool) -> Tensor:
-    x, *rest = part
-    if x.ndim == axes + 1:
-        return argmax(site, (x[None], *rest), axes, keepdim)[0]  # type: ignore[arg-type]
-    options = _options(site, part)
-    if options is None:
-        return computed(part).argmax(1, keepdim)
-    result: Tensor = _autograd.resample(ARGMAX, options, x.detach())
-    return result.unsqueeze(1) if keepdim else result
+def argmax(pending: Pending, keepdim: bool) -> Tensor:
+    (part,) = pending.parts
+    if (options := _options(ARGMAX, part)) is None:
+        result = part.computed().argmax(1, keepdim)
+    else:
+        result = autograd.resample(ARGMAX, options, part.x.detach())
+        result = result.unsqueeze(1) if keepdim else result
+    return result if pending.batched else result[0]
 
 
-def above(site: Site, part: PartValues, axes: int, threshold: float) -> Tensor:
-    x, *rest = part
-    if x.ndim == axes + 1:
-        return above(site, (x[None], *rest), axes, threshold)[0]  # type: ignore[arg-type]
-    options = _options(site, part, threshold=float(threshold))
-    if options is None:
-        return computed(part) > threshold
-    result: Tensor = _autograd.resample(THRESHOLD, options, x.detach())
-    return result
+def above(pending: Pending, threshold: float) -> Tensor:
+    (part,) = pending.parts
+    if (options := _options(THRESHOLD, part, threshold=float(threshold))) is None:
+        result = part.computed() > threshold
+    else:
+        result = autograd.resample(THRESHOLD, options, part.x.detach())
+    # The model may go on to take a view that needs the strides which PyTorch gave.
+    result = _formats.in_format(result, pending.channels_last)
+    return result if pending.batched else result[0]
 
 
 def cross_entropy(
-    site: Site, part: PartValues, target: Tensor, weight: Tensor | None, keywords: Options
+    pending: Pending, target: Tensor, weight: Tensor | None, keywords: Options
 ) -> Any:
-    options = _options(site, part, **keywords, target_dtype=dtype_name(target.dtype))
+    (part,) = pending.parts
+    options = _options(CROSS_ENTROPY, part, **keywords, target_dtype=dtype_name(target.dtype))
     if options is None:
-        return functional.cross_entropy(computed(part), target, weight, **keywords)
-    return _cross_entropy.cross_entropy(options, part[0], target, weight)
+        return functional.cross_entropy(part.computed(), target, weight, **keywords)
+    return loss.cross_entropy(options, part.to_save(weight), target, weight)
 
 
-def _options(site: Site, part: PartValues, **others: Any) -> Options | None:
-    """Those of the site's operator, or None where that would differ from PyTorch, or lose."""
-    name, x = site[0], part[0]
-    shape = _sizes.example_of(x.shape)
+def _options(name: str, part: Part, **others: Any) -> Options | None:
+    """Those of the operator, or None where that would differ from PyTorch, or lose."""
+    if part.resize is None:
+        return None
     try:
-        resize = _resize_options(name, part)
+        resize = _of_loss(part) if name == CROSS_ENTROPY else part.options(antialias=True)
         wanted = {**_core.operator(name).arguments, **resize, **others}
         options = {option: wanted[option] for option in _core.OPTIONS[name]}
-        values = _sizes.example_of(list(options.values()))
-        template = _template(name, values, shape, x.dtype, _autograd.layout_of(x))
+        values, shape = _sizes.example_of([list(options.values()), part.x.shape])
+        template = _template(name, values, shape, part.x.dtype, _formats.layout_of(part.x))
     except DeclinedError as error:
-        note_rewrite(site, 0, shape, False, str(error))
+        part.note(False, str(error))
         return None
-    note_rewrite(site, 0, shape, True, template)
+    part.note(True, template)
     return options
 
 
-def _resize_options(name: str, part: PartValues) -> Options:
-    x, resize, pads = part
-    assert resize is not None
-    if not x.is_cpu:
-        raise DeclinedError("this rewrite is priced only for the CPU")
-    if not x.is_floating_point():
-        raise DeclinedError("the resize is of integers")
-    if any(amount != 0 for padding in pads for amount in padding["pad"]):
-        raise DeclinedError("the resized tensor is padded by a call of its own")
-    antialias = name != CROSS_ENTROPY and bool(resize.get("antialias"))
-    options = routed.resize_in_our_words(x, {**resize, "antialias": False} if antialias else resize)
-    lengths = lengths_of(part, x.ndim - 2)
-    if reason := _rules.why_coordinates_differ(options, x.shape[2:], lengths, on_gpu=False):
-        raise DeclinedError(reason)
-    if name != CROSS_ENTROPY:
-        return {**options, "antialias": antialias}
-    # The loss takes its coordinates from the two sizes.
+def _of_loss(part: Part) -> Options:
+    """The loss takes its coordinates from the two sizes."""
+    options = part.options()
     factors = () if options["align_corners"] else options.get("scale_factor", ())
-    for old, new, factor in zip(x.shape[2:], lengths, factors, strict=False):
+    for old, new, factor in zip(part.x.shape[2:], part.lengths, factors, strict=False):
         if factor % 1 and factor != new / old:
             raise DeclinedError("the scale factor is not the ratio of the sizes")
-    return {**options, "size": lengths}
+    return {**options, "size": part.lengths}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -109,7 +92,7 @@ def _template(name: str, values: Sequence[Any], shape: Any, dtype: torch.dtype, 
     try:
         operator = _core.operator(name, *values)
         plan = _core.Plan(operator, shape, dtype_name(dtype), layout)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise DeclinedError(str(error)) from None
     if plan.template == "simt":
         reason = plan.refusals["compare" if name == THRESHOLD else "strips"]

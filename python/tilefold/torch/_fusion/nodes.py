@@ -7,9 +7,11 @@ type of its result. Its sizes may be symbolic, and nothing here ties the graph t
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import operator
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +19,24 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves
 
-_RESIZES: dict[Any, dict[str, Any]] = {
+from tilefold import _core
+from tilefold import _torch_private as private
+from tilefold.torch._sizes import Options, for_each_axis
+
+#: Each function that resizes, and the keywords of `F.interpolate` that it implies.
+RESIZES: dict[Any, dict[str, Any]] = {
     functional.interpolate: {},
     functional.upsample: {},
     functional.upsample_nearest: {"mode": "nearest"},
     functional.upsample_bilinear: {"mode": "bilinear", "align_corners": True},
 }
-_CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu"}
+CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu"}
 CONCATENATIONS = {"cat", "concat", "concatenate"}
 RESHAPES = {"view", "reshape", "flatten"}
-# These return their operand's memory without writing to it.
-_VIEWS = {
-    *_CASTS,
-    *RESHAPES,
-    *("contiguous", "detach", "getitem", "getattr", "permute", "transpose", "movedim"),
-    *("squeeze", "unsqueeze", "expand", "narrow", "select", "split", "chunk", "unbind"),
-    *("unflatten", "view_as", "reshape_as", "expand_as"),
-}
+ACTIVATIONS = "relu|relu6|leaky_relu|elu|silu|gelu|mish|hardswish|hardtanh|sigmoid|tanh"
+_WINDOWED = re.compile(r"((?:adaptive_)?(?:avg|max)_pool|conv_transpose)(\d)d(?:_with_indices)?")
 _MODE_SWITCH = re.compile("grad_enabled|autocast|inference_mode|nesting|dual_level|tensors_hooks")
 
 
@@ -49,30 +48,18 @@ def name_of(node: Node) -> str:
     """The method's name, or that of a function of PyTorch or Python; else the empty string."""
     if node.op == "call_method":
         return str(node.target)
-    package = (getattr(node.target, "__module__", None) or "").partition(".")[0]
-    known = node.op == "call_function" and package in ("torch", "_operator", "builtins")
-    return str(getattr(node.target, "__name__", "")) if known else ""
+    name = getattr(node.target, "__name__", "")
+    spaces = (torch, functional, private.native_functions, operator, builtins)
+    return name if any(vars(space).get(name) is node.target for space in spaces) else ""
 
 
-def numbered_place_of(node: Node) -> tuple[str, int]:
-    """The number counts the earlier nodes at that place for which this was asked.
-
-    Unlike the node's name, the pair is the same in each capture of a model.
-    """
-    if "tilefold_place" not in node.meta:
-        place = _place_of(node)
-        earlier = [other.meta.get("tilefold_place", [None])[0] for other in node.graph.nodes]
-        node.meta["tilefold_place"] = place, earlier.count(place)
-    numbered: tuple[str, int] = node.meta["tilefold_place"]
-    return numbered
-
-
-def _place_of(node: Node) -> str:
+def place_of(node: Node) -> str:
     """The module that made the call, as in "decoder.blocks.0.conv", or else the line."""
     if modules := node.meta.get("nn_module_stack"):
         path = list(modules.values())[-1][0]
         steps = re.findall(
-            r"\w+", re.sub(r"^.*cell_contents|^\w+\[.*?\]|\._modules|getattr", "", path)
+            r"\w+",
+            re.sub(r"^.*cell_contents|^\w+\[.*?\]|\._modules|\._original\b|getattr", "", path),
         )
         if steps:
             return ".".join(steps)
@@ -85,20 +72,56 @@ def arguments_of(node: Node, *names: str, **defaults: Any) -> dict[str, Any]:
     return {**defaults, **dict(zip([*names, *defaults], node.args, strict=False)), **node.kwargs}
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def between(first: Node, last: Node) -> Iterator[Node]:
+    while (first := first.next) is not last:
+        yield first
+
+
 def operand_of(node: Node) -> Any:
     return node.args[0] if node.args else node.kwargs.get("input")
 
 
 def resize_options(node: Node) -> dict[str, Any] | None:
     """The keywords of `F.interpolate`, if the node resizes."""
-    if node.op != "call_function" or node.target not in _RESIZES:
+    if node.op != "call_function" or node.target not in RESIZES:
         return None
     assert callable(node.target)
     options = inspect.signature(node.target).bind(*node.args, **node.kwargs).arguments
     del options["input"]
-    if any(isinstance(value_of(value), Tensor) for value in tree_leaves(options)):
+    if any(
+        isinstance(value_of(one), Tensor) for value in options.values() for one in listed(value)
+    ):
         return None
-    return {**options, **_RESIZES[node.target]}
+    return {**options, **RESIZES[node.target]}
+
+
+def windowed_call(node: Node) -> tuple[str, int, Options] | None:
+    """Of a pooling or a transposed convolution: our operator, its spatial axes, and the arguments.
+
+    tilefold's functions have PyTorch's parameters.
+    """
+    if not (match := _WINDOWED.fullmatch(name_of(node))):
+        return None
+    operands = ["input", "weight", "bias"] if match[1] == "conv_transpose" else ["input"]
+    return match[1], int(match[2]), arguments_of(node, *operands, *_core.OPTIONS[match[1]])
+
+
+def window_options(name: str, axes: int, given: Options) -> Options:
+    """Those arguments as our operator takes them, with a value for each axis."""
+    return {
+        option: value if kind in ("flag", "integer") else for_each_axis(value, axes)
+        for option, kind in _core.OPTIONS[name].items()
+        if (value := given.get(option)) is not None and listed(value)
+    }
+
+
+def has_subclass(node: Node) -> bool:
+    """Whether an operand is a tensor subclass with operators of its own."""
+    return any(hasattr(value_of(operand), "__tensor_flatten__") for operand in node.all_input_nodes)
 
 
 def same_sizes(some: Any, others: Any) -> bool:
@@ -109,7 +132,7 @@ def same_sizes(some: Any, others: Any) -> bool:
 
 def keeps_values(node: Node) -> bool:
     """Whether the result equals the operand, but perhaps for its strides."""
-    if name_of(node) not in (*_CASTS, "contiguous", "clone"):
+    if name_of(node) not in (*CASTS, "contiguous", "clone"):
         return False
     before, after = value_of(operand_of(node)), value_of(node)
     return isinstance(after, Tensor) and (before.dtype, before.device) == (
@@ -126,36 +149,22 @@ def asks_for_size(node: Node) -> bool:
 
 def switches_mode(node: Node) -> bool:
     """Whether it enters or leaves a block such as `torch.no_grad()` or `torch.autocast()`."""
-    return bool(_MODE_SWITCH.search(name_of(node)))
+    return bool(_MODE_SWITCH.search(getattr(node.target, "__name__", "")))
 
 
-def _memory_of(value: Any) -> set[StorageWeakRef]:
-    return {
-        StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
-        for tensor in tree_leaves(value)
-        if isinstance(tensor, Tensor) and tensor.layout == torch.strided
-    }
-
-
-def may_write(node: Node, tensor: Node) -> bool:
-    """Whether `node` may write to the memory of `tensor`, through any view of it."""
-    if node.op == "output" or name_of(node) in _VIEWS:
-        return False
-    memory, result = _memory_of(value_of(tensor)), value_of(node)
-    if node.target is operator.setitem:
-        return bool(memory & _memory_of(value_of(node.args[0])))
-    if not memory & _memory_of([value_of(operand) for operand in node.all_input_nodes]):
-        return False
-    if result is None:  # A call without a result is there for its effect.
-        return not asks_for_size(node)
-    # A write returns what it wrote. Versions are those at the graph's end, so 0 means no write.
-    return any(
-        memory & _memory_of(part) and (part.is_inference() or part._version > 0)
-        for part in tree_leaves(result)
+def is_in_place(node: Node) -> bool:
+    """Whether the call says so. Other calls may write too."""
+    name = name_of(node)
+    flagged = node.kwargs.get("inplace")
+    if inspect.isfunction(node.target) and name:
+        parameters = inspect.signature(node.target).parameters
+        flagged = arguments_of(node, *parameters).get("inplace")
+    return (
+        bool(re.fullmatch(r".*[^_]_|i(add|sub|mul|truediv)|setitem", name))
+        or node.kwargs.get("out") is not None
+        or bool(flagged)
     )
 
 
-def replace(old: Node, new: Node) -> None:
-    new.meta = old.meta
-    old.replace_all_uses_with(new)
-    old.graph.erase_node(old)
+def call_instead(node: Node, function: Any, *arguments: Any) -> None:
+    node.op, node.target, node.args, node.kwargs = "call_function", function, arguments, {}

@@ -13,8 +13,9 @@ from tilefold import _core
 from tilefold._arguments import dtype_name
 from tilefold._types import Layout
 from tilefold.torch import _rules
-from tilefold.torch._operators import DeclinedError, Operator, Translation, require
-from tilefold.torch._report import Entry, entry_for
+from tilefold.torch._overrides.aten import Operator, require
+from tilefold.torch._report import Entry, count, entry_for
+from tilefold.torch._rules import DeclinedError, Translation
 
 # Routes are small: they hold no plan, whose tables count against the limit of tilefold's one cache.
 _MOST_ROUTES = 1024
@@ -52,7 +53,7 @@ def run(operator: Operator, arguments: Sequence[Any]) -> Any:
         route = _routes[key] = _choose(operator, arguments)
 
     entry, call, native, layout = route
-    entry.calls += 1
+    count(entry, parts[2])
     if call is None or native is None:
         return None
     if call.weight_shape and call.backward:
@@ -73,21 +74,27 @@ def _choose(operator: Operator, arguments: Sequence[Any]) -> _Route:
         if _rules.is_photograph(call, x):
             call = replace(call, operator="resize_image")
         _check_tensors(call, arguments)
-        if x.is_cuda:
-            _check_gpu(call, x)
-        if reason := _rules.why_different(operator, call, x):
-            raise DeclinedError(reason)
         layout: Layout = (
             "channels_last" if operator.is_channels_last(*arguments) else "channels_first"
         )
-        plan = _plan(call, x, layout)
-        if reason := _rules.why_slower(call, x, plan):
-            raise DeclinedError(reason)
+        planned = plan(operator.name, call, x, layout)
     # The others come from tilefold's checks, and from PyTorch's when asked for a format.
     except (DeclinedError, ValueError, TypeError, RuntimeError) as error:
         return _Route(entry_for(operator.name, x, taken=False, reason=str(error)))
-    entry = entry_for(operator.name, x, taken=True, reason=plan.template)
-    return _Route(entry, call, plan.operator, layout)
+    entry = entry_for(operator.name, x, taken=True, reason=planned.template)
+    return _Route(entry, call, planned.operator, layout)
+
+
+def plan(name: str, call: Translation, x: Tensor, layout: Layout) -> _core.Plan:
+    """For a call of the aten operator `name` that reads `x`. Raises if PyTorch must run it."""
+    if x.is_cuda:
+        _check_gpu(call, x)
+    if reason := _rules.why_different(name, call, x):
+        raise DeclinedError(reason)
+    planned = _plan(call, x, layout)
+    if reason := _rules.why_slower(call, x, planned):
+        raise DeclinedError(reason)
+    return planned
 
 
 def _check_gpu(call: Translation, x: Tensor) -> None:

@@ -1,7 +1,7 @@
 """tilefold's own functions on tensors that need gradients, or that PyTorch is tracing.
 
 Views bring each call to one form, (batch, channels, spatial...), so that the operators in
-_autograd.py and their exported forms know no other. Any size may be symbolic.
+autograd.py and their exported forms know no other. Any size may be symbolic.
 """
 
 from __future__ import annotations
@@ -9,32 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tilefold import _core
-from tilefold._arguments import DivertedCall, dtype_name, signature_of
-from tilefold.torch import _autograd, _decisions, _export, _interpolate_conv, _transposed_gradients
+from tilefold import _torch_private as private
+from tilefold._arguments import dtype_name
+from tilefold._tracing import is_watched
+from tilefold.torch._export import standard
+from tilefold.torch._operators import autograd, conv_transpose, decisions, interpolate_conv
 from tilefold.torch._sizes import Length, Options, example_of, fixed, is_symbolic
-
-
-def apply(call: DivertedCall) -> Any:
-    """Serves a call that C++ has handed back, whose arrays are all dense tensors."""
-    name = call.operator.name
-    if call.plan is not None:
-        check_against(signature_of(call.plan), name, call.source, call.weight)
-    arguments = tuple(call.operator.arguments.values())
-    operands = (call.input_shape, call.indices, call.weight, call.bias)
-    return run(name, arguments, call.source, call.channel_axis, *operands, call.plan is None)
-
-
-def check_against(planned: tuple[Any, ...], name: str, x: Tensor, weight: Tensor | None) -> None:
-    """The call is planned anew, but must still be the one that its plan was made for."""
-    weight_shape = None if weight is None else tuple(weight.shape)
-    given = (str(x.dtype).removeprefix("torch."), tuple(x.shape), weight_shape)
-    if given != planned:
-        error = TypeError if given[0] != planned[0] else ValueError
-        raise error(f"{name}: the plan's type, shape and weight shape are {planned}, got {given}")
 
 
 def run(
@@ -51,7 +34,7 @@ def run(
     """Validates a call, and runs it through PyTorch's dispatcher: backward with `input_shape`."""
     channel_axis = fixed(channel_axis)
     if weight is not None and autocasts:
-        x, weight, bias = _autograd.autocast(x, weight, bias)
+        x, weight, bias = autograd.autocast(x, weight, bias)
     options = _read_options(name, arguments)
     if input_shape is not None and options.get("output_size", ()) is None and x.ndim > 3:
         channels_listed_last = channel_axis in (-1, x.ndim - 1)
@@ -68,7 +51,7 @@ def run(
     missing = len(example.input_region) + 2 - x.ndim
     moved = "channel_axis" in example.problem
 
-    def standard(tensor: Tensor) -> Tensor:
+    def with_all_axes(tensor: Tensor) -> Tensor:
         tensor = tensor[(None,) * missing] if missing else tensor
         return tensor.movedim(-1, 1) if moved else tensor
 
@@ -76,7 +59,7 @@ def run(
         tensor = tensor.movedim(1, -1) if moved else tensor
         return tensor.squeeze(tuple(range(missing))) if missing else tensor
 
-    operators: Any = _export if torch.compiler.is_exporting() else _autograd
+    operators: Any = standard if is_watched(by=("export",)) else autograd
     if input_shape is not None:
         shape = [1] * missing + list(
             input_shape if is_symbolic(input_shape) else example.input_shape
@@ -84,20 +67,18 @@ def run(
         if moved:
             shape.insert(1, shape.pop())
         if weight is not None:
-            operands = standard(x), x.new_empty(shape), weight
-            of_x: Any = _transposed_gradients.by_pytorch(*operands, options, (True, False, False))[
-                0
-            ]
-            return callers(of_x)
-        indices = None if indices is None else standard(indices)
-        return callers(operators.backward(name, options, standard(x), indices, shape))
+            operands = with_all_axes(x), x.new_empty(shape), weight
+            gradients: Any = conv_transpose.by_pytorch(*operands, options, (True, False, False))
+            return callers(gradients[0])
+        indices = None if indices is None else with_all_axes(indices)
+        return callers(operators.backward(name, options, with_all_axes(x), indices, shape))
     if weight is not None:
-        if operators is _autograd and name == _interpolate_conv.NAME:
-            operators = _interpolate_conv
-        with torch._C._DisableAutocast():
-            return callers(operators.convolve(name, options, standard(x), weight, bias))
-    result = operators.resample(name, options, standard(x))
-    if name == _decisions.ARGMAX:
+        if operators is autograd and name == interpolate_conv.NAME:
+            operators = interpolate_conv
+        with private.autocast_disabled():
+            return callers(operators.convolve(name, options, with_all_axes(x), weight, bias))
+    result = operators.resample(name, options, with_all_axes(x))
+    if name == decisions.ARGMAX:
         return result[0] if missing else result
     return tuple(map(callers, result)) if options.get("return_indices") else callers(result)
 

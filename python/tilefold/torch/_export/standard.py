@@ -1,6 +1,7 @@
-"""Exported calls, in PyTorch's own operators, so that a saved program runs without tilefold.
+"""tilefold's operators in terms of PyTorch's own.
 
-The functions mirror those of _autograd.py. What PyTorch's pooling cannot pad is padded first.
+The functions mirror those of _operators/autograd.py.
+What PyTorch's pooling cannot pad is padded first.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from tilefold.torch import _export_resize, _interpolate_conv, _sizes
-from tilefold.torch._export_resize import in_float32, unexportable
+from tilefold.torch import _sizes
+from tilefold.torch._export import resize
+from tilefold.torch._export.resize import in_float32, unexportable
 from tilefold.torch._sizes import Length, Options, Window
 
 
@@ -38,7 +40,7 @@ def resample(name: str, options: Options, x: Tensor) -> Any:
     if name in ("interpolate_argmax", "interpolate_threshold", "interpolate_labels"):
         return _decide(name, options, x)
     if name == "interpolate" and options["mode"] != "area":
-        return _export_resize.resize(options, x)
+        return resize.resize(options, x)
     sizes = _sizes.output_size(options, lengths)
     if name == "adaptive_max_pool":
         return _adaptive_maximum(x, sizes, options["return_indices"])
@@ -57,7 +59,7 @@ def _decide(name: str, options: Options, x: Tensor) -> Any:
 def convolve(name: str, options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     if name == "interpolate_conv":
         resized = resample("interpolate", _sizes.resize_within(options), x)
-        return _interpolate_conv.convolve_resized(options, resized, weight, bias)
+        return convolve_resized(options, resized, weight, bias)
     windows = _sizes.convolution_windows(options, x.shape[2:], weight.shape[2:])
     _, stride, dilation, _, before, after, _ = zip(*windows, strict=True)
     extra = _sizes.per_axis(options["output_padding"], len(windows), 0)
@@ -72,6 +74,16 @@ def convolve(name: str, options: Options, x: Tensor, weight: Tensor, bias: Tenso
     return whole
 
 
+def convolve_resized(options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    """The second half of `interpolate_conv`."""
+    windows = _sizes.sliding_windows(options, x.shape[2:], weight.shape[2:])
+    _, _, dilation, _, padding, after, _ = zip(*windows, strict=True)
+    if padding != after:
+        x, padding = functional.pad(x, _sizes.amounts_of(windows)), (0,) * len(windows)
+    convolution = getattr(functional, f"conv{len(windows)}d")
+    return convolution(x, weight, bias, 1, padding, dilation, options["groups"])
+
+
 def backward(
     name: str, options: Options, grad: Tensor, indices: Tensor | None, shape: Sequence[Length]
 ) -> Any:
@@ -84,7 +96,7 @@ def backward(
     if torch.onnx.is_in_onnx_export():
         raise unexportable(f"{name}_backward", "a backward pass")
     if name == "interpolate" and options["mode"] != "area":
-        return _export_resize.resize_backward(options, grad, shape)
+        return resize.resize_backward(options, grad, shape)
     # aten pools a signal as an image of one row.
     row = [1] * (len(shape) == 3)
     grad = grad.unsqueeze(2) if row else grad

@@ -8,22 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilefold.torch import _autograd, _schemas, _sizes
+from tilefold.torch import _formats, _sizes
+from tilefold.torch._operators import autograd, schemas
 
 ARGMAX = "interpolate_argmax"
 
 
-class _Decision(_autograd.Sum):
+class _Decision(autograd.Sum):
     """Its result is integer or bool, so it has no derivative."""
 
     @classmethod
     def fake(cls, x: Tensor, *written: Any) -> Tensor:
-        options = _schemas.read(cls.operator, written)
+        options = schemas.read(cls.operator, written)
         size = _sizes.output_size(options, x.shape[2:])
         if cls.operator == ARGMAX:
             return x.new_empty([x.shape[0], *size], dtype=getattr(torch, options["dtype"]))
         dtype = torch.bool if "threshold" in options else None
-        return _autograd.empty_result(x, [*x.shape[:2], *size], dtype)
+        return _formats.empty_result(x, [*x.shape[:2], *size], dtype)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -35,4 +36,4 @@ class _Decision(_autograd.Sum):
 
 
 for _name in (ARGMAX, "interpolate_threshold", "interpolate_labels"):
-    _autograd.define(_name, _Decision)
+    autograd.define(_name, _Decision)

@@ -1,6 +1,6 @@
 """The gradients of `interpolate_conv` for its input and its weight.
 
-Folded, they are the transposed map, which gives the gradient of `z` (see _interpolate_conv.py), and
+Folded, they are the transposed map, which gives the gradient of `z` (see interpolate_conv.py), and
 then two products at the low resolution. In the plain order they are PyTorch's gradients of a
 convolution, and the transposed resize. Either intermediate array is made in slabs.
 """
@@ -18,7 +18,9 @@ from torch.nn import functional
 
 from tilefold import _core
 from tilefold._arguments import dtype_name
-from tilefold.torch import _autograd, _sizes, _transposed_gradients
+from tilefold._tracing import is_watched
+from tilefold.torch import _formats, _sizes
+from tilefold.torch._operators import autograd, conv_transpose
 from tilefold.torch._sizes import Options
 
 Gradients = tuple[Tensor | None, Tensor | None]
@@ -40,13 +42,14 @@ def gradients(
     if not any(wanted):
         return None, None
     # Slabs are cut by sizes that a tracer may keep symbolic, and are written past autograd.
-    whole = _autograd.is_observed(grad) or torch.is_grad_enabled() or not grad.numel()
+    watched = is_watched(grad, x, weight, by=("mode", "transform", "subclass"))
+    whole = watched or torch.is_grad_enabled() or not grad.numel()
     if not _folding_pays(grad, x, weight):
         return (_plain if whole else _plain_in_slabs)(grad, x, weight, options, wanted)
     options = {**options, "kernel_size": tuple(weight.shape[2:])}
     if not whole:
         return _folded_in_slabs(grad, x, weight, options, wanted)
-    of_z = _autograd.backward(TAPS, options, grad, None, _shape_of_z(x, weight))
+    of_z = autograd.backward(TAPS, options, grad, None, _shape_of_z(x, weight))
     return _products(of_z, x, weight, options["groups"], wanted)
 
 
@@ -72,7 +75,7 @@ def _products(
     """
     (batch, _, *lengths), (_, inputs, *kernel) = x.shape, weight.shape
     axes, count = len(lengths), math.prod((batch, *lengths))
-    channels_last = _autograd.layout_of(of_z) == "channels_last"
+    channels_last = _formats.layout_of(of_z) == "channels_last"
     of_z = of_z.reshape(batch, groups, -1, *itertools.chain(*zip(lengths, kernel, strict=True)))
     positions, taps = range(3, 3 + 2 * axes, 2), range(4, 4 + 2 * axes, 2)
     # (groups, outputs, kernel..., inputs)
@@ -88,7 +91,7 @@ def _products(
         of_x = _multiply(of_z, spread.reshape(groups, -1, inputs))
         of_x = of_x.transpose(0, 1).reshape(batch, *lengths, -1).movedim(-1, 1)
     if wanted[1]:
-        if _autograd.layout_of(x) == "channels_last":
+        if _formats.layout_of(x) == "channels_last":
             pixels = x.movedim(1, -1).reshape(count, groups, inputs).transpose(0, 1)
         else:
             pixels = x.transpose(0, 1).reshape(groups, inputs, count).transpose(1, 2)
@@ -106,7 +109,7 @@ def _multiply(left: Tensor, right: Tensor) -> Tensor:
     if groups > 1 or left.dtype != torch.float32 or terms > _MOST_TERMS or not enough:
         return left @ right
     operands = left.transpose(1, 2), right.permute(1, 2, 0)
-    product: Tensor = _autograd.convolve("conv_transpose", _POINTWISE, *operands, None)
+    product: Tensor = autograd.convolve("conv_transpose", _POINTWISE, *operands, None)
     return product.transpose(1, 2)
 
 
@@ -119,7 +122,7 @@ def _slab_products(
         out = None, None if of_weight is None else of_weight.transpose(0, 1), None
         options = {"stride": tuple(weight.shape[2:]), "groups": 1}
         operands = of_z, x, weight.transpose(0, 1)
-        if parts := _transposed_gradients.by_tilefold(*operands, options, (*wanted, False), out):
+        if parts := conv_transpose.by_tilefold(*operands, options, (*wanted, False), out):
             return parts[0], of_weight
     return _products(of_z, x, weight, groups, wanted)
 
@@ -131,7 +134,7 @@ def _folded_in_slabs(
     kernel, (_, *z_shape) = options["kernel_size"], _shape_of_z(x, weight)
     taps = _core.operator(TAPS, *(options[name] for name in _core.OPTIONS[TAPS]))
     position_bytes = max(len(weight) * math.prod(kernel), x.shape[1]) * x.element_size()
-    boxes, layout = list(_boxes([len(x), *x.shape[2:]], position_bytes)), _autograd.layout_of(grad)
+    boxes, layout = list(_boxes([len(x), *x.shape[2:]], position_bytes)), _formats.layout_of(grad)
     of_x = torch.empty_like(x) if wanted[0] and len(boxes) > 1 else None
     of_weight = None
     for samples, *box in boxes:
@@ -156,7 +159,7 @@ def _plain(
     grad: Tensor, x: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
 ) -> Gradients:
     resize = _sizes.resize_within(options)
-    resized = _autograd.resample("interpolate", resize, x)
+    resized = autograd.resample("interpolate", resize, x)
     lengths = resized.shape[2:]
     windows = _sizes.sliding_windows(options, lengths, weight.shape[2:])
     _, stride, dilation, _, padding, after, _ = zip(*windows, strict=True)
@@ -171,7 +174,7 @@ def _plain(
         return None, of_weight
     for axis, window in enumerate(windows if uneven else ()):
         of_x = of_x.narrow(2 + axis, window.before, lengths[axis])
-    return _autograd.backward("interpolate", resize, of_x, None, x.shape), of_weight
+    return autograd.backward("interpolate", resize, of_x, None, x.shape), of_weight
 
 
 def _plain_in_slabs(

@@ -11,12 +11,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional
 
 from tilefold import _core
+from tilefold import _torch_private as private
 from tilefold._arguments import dtype_name
-from tilefold.torch import _autograd, _export, _schemas, _sizes
+from tilefold._tracing import is_watched
+from tilefold.torch import _formats, _sizes
+from tilefold.torch._export import standard
+from tilefold.torch._operators import autograd, schemas
 from tilefold.torch._sizes import Options
 
 NAME = "interpolate_cross_entropy"
@@ -34,7 +37,8 @@ def run(
 ) -> Tensor:
     """Validates a call, and runs it through PyTorch's dispatcher: backward with `grad`."""
     options = _core.operator(NAME, *_sizes.fixed(arguments)).arguments
-    axes = _AXES_OF_MODE.get(options["mode"], x.ndim - 2)
+    modes = options["mode"].split(",")
+    axes = len(modes) if len(modes) > 1 else _AXES_OF_MODE.get(modes[0], x.ndim - 2)
     size = target.shape[target.ndim - axes :]
     if axes < 1 or target.ndim != x.ndim - 1 or target.shape[:-axes] != x.shape[: -axes - 1]:
         raise ValueError(
@@ -72,8 +76,8 @@ def cross_entropy(options: Options, x: Tensor, target: Tensor, weight: Tensor | 
         x, weight = _widened(x), None if weight is None else _widened(weight)
     if _needs_plain_way(weight):
         return _plain(options, x, target, weight)
-    written = _schemas.write(NAME, options, x.shape[2:])
-    return _autograd.OPERATORS[NAME].call(x, target, weight, *written)
+    written = schemas.write(NAME, options, x.shape[2:])
+    return autograd.OPERATORS[NAME].call(x, target, weight, *written)
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -81,16 +85,11 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def _needs_plain_way(weight: Tensor | None) -> bool:
-    return (
-        forward_ad._current_level >= 0
-        or torch._C._functorch.peek_interpreter_stack() is not None
-        or torch.compiler.is_exporting()
-        or (weight is not None and weight.requires_grad and torch.is_grad_enabled())
-    )
+    return is_watched(by=("transform", "export")) or autograd.needs_gradient(weight)
 
 
 def _plain(options: Options, x: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-    operators: Any = _export if torch.compiler.is_exporting() else _autograd
+    operators: Any = standard if is_watched(by=("export",)) else autograd
     resized = operators.resample("interpolate", _sizes.resize_within(options), x)
     keywords = {name: options[name] for name in ("ignore_index", "reduction", "label_smoothing")}
     return functional.cross_entropy(resized, target.long(), weight, **keywords)
@@ -99,14 +98,13 @@ def _plain(options: Options, x: Tensor, target: Tensor, weight: Tensor | None) -
 def _gradient(
     options: Options, grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None
 ) -> Any:
-    differentiated = torch.is_grad_enabled() and (x.requires_grad or grad.requires_grad)
-    if differentiated or _needs_plain_way(weight):
+    if autograd.needs_gradient(x, grad) or _needs_plain_way(weight):
         return torch.func.vjp(lambda x: _plain(options, x, target, weight), x)[1](grad)[0]
-    written = _schemas.write(NAME, options, x.shape[2:])
-    return _autograd.OPERATORS[f"{NAME}_backward"].call(grad, x, target, weight, *written)
+    written = schemas.write(NAME, options, x.shape[2:])
+    return autograd.OPERATORS[f"{NAME}_backward"].call(grad, x, target, weight, *written)
 
 
-class _Loss(_autograd.Sum):
+class _Loss(autograd.Sum):
     schema = "{}(Tensor x, Tensor target, Tensor? weight, {}) -> Tensor"
 
     @classmethod
@@ -117,7 +115,7 @@ class _Loss(_autograd.Sum):
     @classmethod
     def fake(cls, x: Tensor, *rest: Any) -> Tensor:
         target, _, *options = rest
-        reduced = _schemas.read(NAME, options)["reduction"] != "none"
+        reduced = schemas.read(NAME, options)["reduction"] != "none"
         return x.new_empty(() if reduced else target.shape)
 
     @staticmethod
@@ -127,12 +125,12 @@ class _Loss(_autograd.Sum):
 
     @classmethod
     def backward(cls, ctx: Any, grad: Tensor, *_others: Any) -> Any:
-        with torch._C._DisableAutocast():
-            of_x = _gradient(_schemas.read(NAME, ctx.options), grad, *ctx.saved_tensors)
+        with private.autocast_disabled():
+            of_x = _gradient(schemas.read(NAME, ctx.options), grad, *ctx.saved_tensors)
         return of_x, *[None] * (2 + len(ctx.options))
 
 
-class _LossBackward(_autograd.Sum):
+class _LossBackward(autograd.Sum):
     """Called only where no derivative of it is wanted."""
 
     schema = "{}_backward(Tensor grad, Tensor x, Tensor target, Tensor? weight, {}) -> Tensor"
@@ -145,11 +143,11 @@ class _LossBackward(_autograd.Sum):
 
     @classmethod
     def fake(cls, _grad: Tensor, *rest: Any) -> Tensor:
-        return _autograd.empty_result(rest[0], rest[0].shape)
+        return _formats.empty_result(rest[0], rest[0].shape)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.mark_non_differentiable(output)
 
 
-_autograd.define(NAME, _Loss, _LossBackward)
+autograd.define(NAME, _Loss, _LossBackward)

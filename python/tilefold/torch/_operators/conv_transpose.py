@@ -1,7 +1,7 @@
-"""The gradients of transposed convolution for tensors: by tilefold, or where it cannot, by PyTorch.
+"""`conv_transpose` as a PyTorch operator. Its gradients are tilefold's, or else PyTorch's.
 
-C++ reads only plain memory on the CPU. PyTorch's operator also serves a GPU, a tracer, and the
-gradients of gradients.
+C++ reads only plain memory on the CPU. PyTorch's operator also serves a GPU, a transform, and
+the gradients of gradients.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from torch import Tensor
 
 from tilefold import _core
 from tilefold._arguments import dtype_name
-from tilefold.torch import _rules, _sizes
+from tilefold._tracing import is_watched
+from tilefold.torch import _formats, _rules, _sizes
+from tilefold.torch._operators import autograd, schemas
 from tilefold.torch._sizes import Options
 
 NAME = "conv_transpose"
@@ -31,7 +33,7 @@ def by_tilefold(
     out: Gradients | None = None,
 ) -> Gradients | None:
     """None if PyTorch must see the call, or is the faster one."""
-    if not grad.is_cpu or torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+    if not grad.is_cpu or is_watched(grad, x, weight):
         return None
     if _rules.why_gradients_slower(grad, weight.shape, options["groups"]):
         return None
@@ -81,3 +83,54 @@ def with_any_axes(
         of_x = of_x.movedim(1, -1) if moved else of_x
         of_x = of_x if batched else of_x[0]
     return of_x, *others
+
+
+class _Convolution(autograd.Product):
+    @classmethod
+    def fake(cls, x: Tensor, weight: Tensor, _bias: Tensor | None, *written: Any) -> Tensor:
+        options = schemas.read(NAME, written)
+        windows = _sizes.convolution_windows(options, x.shape[2:], weight.shape[2:])
+        shape = [x.shape[0], weight.shape[1] * options["groups"], *(one.output for one in windows)]
+        return _formats.empty_result(x, shape)
+
+    @staticmethod
+    def gradients(
+        grad: Tensor, x: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
+    ) -> Gradients:
+        if not grad.is_cpu or is_watched(grad, by=("transform",)):
+            return by_pytorch(grad, x, weight, options, (*wanted, False))[:2]
+        written = schemas.write(NAME, options, x.shape[2:])
+        results = autograd.OPERATORS[f"{NAME}_backward"].call(grad, x, weight, wanted, *written)
+        return tuple(one if needed else None for one, needed in zip(results, wanted, strict=True))
+
+
+class _Gradients(autograd.Operator):
+    """Of the input and the weight. One that is not wanted is an empty tensor."""
+
+    schema = (
+        "{}_backward(Tensor grad, Tensor x, Tensor weight, bool[] wanted, {}) -> (Tensor, Tensor)"
+    )
+
+    @staticmethod
+    def fake(_grad: Tensor, x: Tensor, weight: Tensor, wanted: list[bool], *_options: Any) -> Any:
+        pairs = zip((x, weight), wanted, strict=True)
+        return tuple(_formats.empty_result(one, one.shape if flag else [0]) for one, flag in pairs)
+
+    @classmethod
+    def kernel(cls, *arguments: Any) -> Any:
+        results, (*tensors, wanted) = cls.fake(*arguments), arguments[:4]
+        out = [one if flag else None for one, flag in zip(results, wanted, strict=True)]
+        operands: Any = *tensors, schemas.read(NAME, arguments[4:]), (*wanted, False)
+        if by_tilefold(*operands, out=(*out, None)):  # type: ignore[misc]
+            return results
+        return cls.with_derivative(*arguments)
+
+    @classmethod
+    def with_derivative(cls, *arguments: Any) -> Any:
+        grad, x, weight, wanted, *written = arguments
+        parts = by_pytorch(grad, x, weight, schemas.read(NAME, written), (*wanted, False))
+        pairs = zip(cls.fake(*arguments), parts, strict=False)
+        return tuple(result if part is None else result.copy_(part) for result, part in pairs)
+
+
+autograd.define(NAME, _Convolution, _Gradients)

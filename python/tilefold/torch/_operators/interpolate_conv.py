@@ -22,7 +22,9 @@ from torch.nn import functional
 
 from tilefold import _core
 from tilefold._arguments import dtype_name
-from tilefold.torch import _autograd, _conv_gradients, _rules, _schemas, _sizes
+from tilefold.torch import _formats, _rules, _sizes
+from tilefold.torch._export import standard
+from tilefold.torch._operators import autograd, conv_gradients, schemas
 from tilefold.torch._sizes import Length, Options
 
 NAME = "interpolate_conv"
@@ -31,19 +33,19 @@ NAME = "interpolate_conv"
 def convolve(name: str, options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     """On a GPU there is no kernel for the whole operator, so the products are PyTorch's."""
     if not x.is_cuda:
-        return _autograd.convolve(name, options, x, weight, bias)
+        return autograd.convolve(name, options, x, weight, bias)
     resized = _sizes.output_size(_sizes.resize_within(options), x.shape[2:])
     if math.prod(_sizes.example_of(resized)) > math.prod(_sizes.example_of(x.shape[2:])):
         return by_pytorchs_product(options, x, weight, bias)
-    resized = _autograd.resample("interpolate", _sizes.resize_within(options), x)
-    return convolve_resized(options, resized, weight, bias)
+    resized = autograd.resample("interpolate", _sizes.resize_within(options), x)
+    return standard.convolve_resized(options, resized, weight, bias)
 
 
 def fastest(options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     """Folded, by whichever product is the faster one."""
     if _rules.has_matrix_instructions(x.dtype):
         return by_pytorchs_product(options, x, weight, bias)
-    return _autograd.convolve(NAME, options, x, weight, bias)
+    return autograd.convolve(NAME, options, x, weight, bias)
 
 
 def by_pytorchs_product(options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
@@ -52,54 +54,50 @@ def by_pytorchs_product(options: Options, x: Tensor, weight: Tensor, bias: Tenso
     spread = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     product = getattr(functional, f"conv_transpose{len(kernel)}d")
     z = product(x, spread, stride=kernel, groups=groups)
-    y = _autograd.resample(_conv_gradients.TAPS, {**options, "kernel_size": kernel}, z)
+    y = autograd.resample(conv_gradients.TAPS, {**options, "kernel_size": kernel}, z)
     return y if bias is None else y + bias[(..., *[None] * len(kernel))]
 
 
-def convolve_resized(options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    """The operator's second half, by PyTorch."""
-    windows = _sizes.sliding_windows(options, x.shape[2:], weight.shape[2:])
-    _, _, dilation, _, padding, after, _ = zip(*windows, strict=True)
-    if padding != after:
-        x, padding = functional.pad(x, _sizes.amounts_of(windows)), (0,) * len(windows)
-    convolution = getattr(functional, f"conv{len(windows)}d")
-    return convolution(x, weight, bias, 1, padding, dilation, options["groups"])
-
-
-def why_not_folded(options: Options, x: Tensor, weight: Tensor) -> str | None:
+def why_not_folded(
+    options: Options, shape: Sequence[Length], weight: Tensor, channels_last: bool
+) -> str | None:
     """What the plan says, at the sizes that the tensors have now."""
     values = _sizes.example_of([options[name] for name in _core.OPTIONS[NAME]])
-    shapes = _sizes.example_of((x.shape, weight.shape))
-    return _why_not_folded(values, *shapes, x.dtype, _autograd.layout_of(x))
+    shapes = _sizes.example_of((shape, weight.shape))
+    layout = "channels_last" if channels_last else "channels_first"
+    return _why_not_folded(values, *shapes, weight.dtype, layout)
 
 
 @functools.lru_cache(maxsize=1024)
 def _why_not_folded(
     values: Sequence[Any], shape: Any, weight_shape: Any, dtype: torch.dtype, layout: Any
 ) -> str | None:
-    operator = _core.operator(NAME, *values)
-    plan = _core.Plan(operator, shape, dtype_name(dtype), layout, weight_shape=weight_shape)
+    try:
+        operator = _core.operator(NAME, *values)
+        plan = _core.Plan(operator, shape, dtype_name(dtype), layout, weight_shape=weight_shape)
+    except (TypeError, ValueError) as error:
+        return str(error)
     if plan.template == "folded":
         return None
     return f"the plan does not fold: {plan.refusals.get('folded', 'the tensor is empty')}"
 
 
-class _Folded(_autograd.Product):
+class _Folded(autograd.Product):
     @classmethod
     def fake(cls, x: Tensor, weight: Tensor, _bias: Tensor | None, *written: Any) -> Tensor:
-        size = _output_size(_schemas.read(NAME, written), x.shape[2:], weight.shape[2:])
-        return _autograd.empty_result(x, [x.shape[0], weight.shape[0], *size])
+        size = _output_size(schemas.read(NAME, written), x.shape[2:], weight.shape[2:])
+        return _formats.empty_result(x, [x.shape[0], weight.shape[0], *size])
 
-    gradients = staticmethod(_conv_gradients.gradients)
+    gradients = staticmethod(conv_gradients.gradients)
 
 
-class _Taps(_autograd.Sum):
+class _Taps(autograd.Sum):
     @classmethod
     def fake(cls, z: Tensor, *written: Any) -> Tensor:
-        options = _schemas.read(cls.operator, written)
+        options = schemas.read(cls.operator, written)
         kernel = options["kernel_size"]
         lengths = [length // size for length, size in zip(z.shape[2:], kernel, strict=True)]
-        return _autograd.empty_result(z, [*z.shape[:2], *_output_size(options, lengths, kernel)])
+        return _formats.empty_result(z, [*z.shape[:2], *_output_size(options, lengths, kernel)])
 
 
 def _output_size(
@@ -109,5 +107,5 @@ def _output_size(
     return [window.output for window in _sizes.sliding_windows(options, resized, kernel)]
 
 
-_autograd.define(NAME, _Folded)
-_autograd.define(_conv_gradients.TAPS, _Taps, _autograd.Backward)
+autograd.define(NAME, _Folded)
+autograd.define(conv_gradients.TAPS, _Taps, autograd.Backward)

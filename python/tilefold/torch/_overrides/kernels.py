@@ -6,49 +6,100 @@ that was there before.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from tilefold.torch._operators import CONVOLUTION, CONVOLUTION_BACKWARD, RESAMPLING, Operator
-from tilefold.torch._routes import run
+from tilefold import _torch_private as private
+from tilefold._tracing import is_watched
+from tilefold.torch._overrides.aten import CONVOLUTION, CONVOLUTION_BACKWARD, RESAMPLING, Operator
+from tilefold.torch._overrides.routes import run
 
 Kernel = Callable[..., Any]
 
+_MOST_CALLS_AWAITING_BACKWARD = 4096
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        #: Inside `on_this_thread`, its argument.
+        self.on_resize: Callable[[Tensor], None] | None = None
+        #: The numbers of the autograd nodes that were made inside it, oldest first.
+        self.nodes: deque[range] = deque(maxlen=_MOST_CALLS_AWAITING_BACKWARD)
+
+
+_thread = _Thread()
 _lock = threading.Lock()
-_devices: tuple[str, ...] = ()
+_served: tuple[str, ...] = ()
+_replaced: tuple[str, ...] = ()
 _library: torch.library.Library | None = None
 
 
 def served() -> tuple[str, ...]:
-    """The dispatch keys of the devices whose kernels are replaced."""
-    return _devices
+    """The dispatch keys of the devices whose calls are taken on every thread."""
+    return _served
 
 
 def serve(devices: tuple[str, ...]) -> None:
-    """Replaces the kernels of exactly these devices."""
-    global _devices, _library
+    """Takes the calls of exactly these devices."""
+    global _served
+    _replace(devices)
+    _served = devices
+
+
+def prepare() -> None:
+    """Replaces the CPU's kernels by ones that hand calls back, outside `on_this_thread`.
+
+    They stay until `serve` is called, since replacing kernels takes milliseconds.
+    """
+    if not _replaced:
+        _replace(("CPU",))
+
+
+@contextlib.contextmanager
+def on_this_thread(on_resize: Callable[[Tensor], None]) -> Iterator[None]:
+    """Takes the block's calls on the CPU, and later those of their backward pass."""
+    prepare()
+    outer, first = _thread.on_resize, private.next_node_number()
+    _thread.on_resize = on_resize
+    try:
+        yield
+    finally:
+        _thread.on_resize = outer
+        if outer is None and (nodes := range(first, private.next_node_number())):
+            _thread.nodes.append(nodes)
+
+
+def _is_wanted() -> bool:
+    if _served or _thread.on_resize:
+        return True
+    if (node := private.running_node()) is None:
+        return False
+    number = private.number_of_node(node)
+    return number in next((run for run in reversed(_thread.nodes) if run.start <= number), ())
+
+
+def _replace(devices: tuple[str, ...]) -> None:
+    global _replaced, _library
     with _lock:
-        if devices == _devices:
+        if devices == _replaced:
             return
         if _library is not None:
-            _library._destroy()  # type: ignore[no-untyped-call]
-        _devices, _library = (), None
+            private.destroy_library(_library)
+        _replaced, _library = (), None
         if devices:
-            _devices, _library = devices, _replace_kernels(devices)
+            _replaced, _library = devices, _replace_kernels(devices)
 
 
 def _replace_kernels(devices: tuple[str, ...]) -> torch.library.Library:
     if not hasattr(torch.library, "get_kernel"):
-        raise RuntimeError(
-            "tilefold.torch needs torch.library.get_kernel, which came with PyTorch 2.9; "
-            f"this is PyTorch {torch.__version__}"
-        )
+        raise private.lacking("torch.library.get_kernel")
 
     def original(operator: Operator, device: str) -> Kernel:
         return torch.library.get_kernel(operator.overload, device).call_boxed
@@ -67,7 +118,7 @@ def _replace_kernels(devices: tuple[str, ...]) -> torch.library.Library:
         kernels += [
             (name, _kernel(operator, original(operator, device)), device)
             for device in devices
-            if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", device)
+            if private.has_kernel(f"aten::{name}", device)
         ]
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     with warnings.catch_warnings():
@@ -78,8 +129,12 @@ def _replace_kernels(devices: tuple[str, ...]) -> torch.library.Library:
 
 
 def _kernel(operator: Operator, original: Kernel) -> Kernel:
+    resizes = "upsample" in operator.name and not operator.name.endswith("_backward")
+
     def kernel(keys: Any, *arguments: Any) -> Any:
-        result = run(operator, arguments)
+        if resizes and _thread.on_resize:
+            _thread.on_resize(arguments[0])
+        result = run(operator, arguments) if _is_wanted() else None
         return original(keys, *arguments) if result is None else result
 
     return kernel
@@ -87,7 +142,7 @@ def _kernel(operator: Operator, original: Kernel) -> Kernel:
 
 def _convolution_kernel(operator: Operator, transposed_at: int, original: Kernel) -> Kernel:
     def kernel(keys: Any, *arguments: Any) -> Any:
-        result = run(operator, arguments) if arguments[transposed_at] else None
+        result = run(operator, arguments) if arguments[transposed_at] and _is_wanted() else None
         return original(keys, *arguments) if result is None else result
 
     return kernel
@@ -99,7 +154,7 @@ def _composite_kernel(operator: Operator, original: Kernel, devices: tuple[str, 
     This stands above autograd, so it serves only calls that no lower layer wants to see: no
     subclass, mode, transform or lazy negation. The others come back with indices.
     """
-    key_set, key = torch._C.DispatchKeySet, torch._C.DispatchKey
+    key_set, key = torch.DispatchKeySet, torch.DispatchKey  # type: ignore[attr-defined]
     plain = key_set(key.ADInplaceOrView).raw_repr()
     for device in devices:
         for harmless in (device, f"Autograd{device}"):
@@ -109,9 +164,9 @@ def _composite_kernel(operator: Operator, original: Kernel, devices: tuple[str, 
         watched = (
             keys.raw_repr() & ~plain
             or (x.requires_grad and torch.is_grad_enabled())
-            or forward_ad._current_level >= 0
+            or is_watched(by=("transform",))
         )
-        result = None if watched else run(operator, (x, *arguments))
+        result = None if watched or not _is_wanted() else run(operator, (x, *arguments))
         return original(keys, x, *arguments) if result is None else result
 
     return kernel

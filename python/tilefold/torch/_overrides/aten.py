@@ -16,28 +16,9 @@ import torch
 from torch import Tensor
 
 from tilefold.torch import _formats
+from tilefold.torch._rules import DeclinedError, Translation
 
 Ints = Sequence[int]
-
-
-class DeclinedError(Exception):
-    """Says why PyTorch's own kernel must run a call."""
-
-
-@dataclass(frozen=True)
-class Translation:
-    """An aten call in tilefold's words. It reads the aten operator's first argument."""
-
-    operator: str
-    input_shape: Ints
-    options: dict[str, Any]
-    backward: bool = False
-    #: The shape of the forward result's spatial axes, where aten is told it apart from the options.
-    output_size: Ints | None = None
-    #: The indices are aten's last argument.
-    reads_indices: bool = False
-    #: The weight and the bias are aten's second and third. Backward, the input and the weight are.
-    weight_shape: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)

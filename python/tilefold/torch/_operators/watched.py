@@ -1,4 +1,4 @@
-"""Calls of tilefold's own functions that a tracer, a dispatch mode or autocast must see."""
+"""Calls of tilefold's own functions that autograd, a tracer or another watcher must see."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from tilefold.torch._functions import check_against, run
+from tilefold._tracing import is_watched
+from tilefold.torch._operators import calls
 from tilefold.torch._sizes import Length
 
 
-def run_watched(
+def run(
     planned: tuple[Any, ...] | None,
     description: tuple[Any, ...],
     x: Tensor,
@@ -27,23 +27,33 @@ def run_watched(
     """Serves a call that PyTorch must see, or returns None. Dynamo follows this code."""
     name, arguments = description[0], description[1:]
     outs = out if isinstance(out, tuple) else (out,)
-    in_dynamo = torch.compiler.is_dynamo_compiling()
+    if is_watched(by=("jit",)):
+        return None
     if not all(_is_dense(value) for value in (x, indices, weight, bias, *outs)):
-        if not in_dynamo and get_proxy_mode() is not None:
+        if is_watched(by=("tracer",)):
             raise TypeError(
                 f"{name}: a traced call takes only dense tensors; with a packed weight or another "
                 "kind of array, its result would be recorded as a constant"
             )
         return None
     if planned is not None:
-        check_against(planned, name, x, weight)
-    if in_dynamo:
-        from tilefold.torch._dynamo import run as serve
+        _check_against(planned, name, x, weight)
+    if is_watched(by=("dynamo",)):
+        from tilefold.torch._operators.dynamo import run as serve
     else:
-        serve = run
+        serve = calls.run
     autocasts = planned is None and out is None
     result = serve(name, arguments, x, channel_axis, input_shape, indices, weight, bias, autocasts)
     return result if out is None else _copy_out(name, result, outs)
+
+
+def _check_against(planned: tuple[Any, ...], name: str, x: Tensor, weight: Tensor | None) -> None:
+    """The call is planned anew, but must still be the one that its plan was made for."""
+    weight_shape = None if weight is None else tuple(weight.shape)
+    given = (str(x.dtype).removeprefix("torch."), tuple(x.shape), weight_shape)
+    if given != planned:
+        error = TypeError if given[0] != planned[0] else ValueError
+        raise error(f"{name}: the plan's type, shape and weight shape are {planned}, got {given}")
 
 
 def _is_dense(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """The operators `torch.ops.tilefold.*` under tilefold's own functions, and their derivatives.
 
-They take tensors with a batch and a channel axis, and then the options as _schemas.py writes them.
+They take tensors with a batch and a channel axis, and then the options as schemas.py writes them.
 A weighted sum and its backward pass are each other's derivative, so gradients of any order are
 served, in both modes.
 """
@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._C._functorch import TransformType
-from torch.utils._pytree import tree_map
 
 from tilefold import _core
-from tilefold._types import Layout
-from tilefold.torch import _formats, _schemas, _sizes, _transposed_gradients
+from tilefold import _torch_private as private
+from tilefold._tracing import is_watched
+from tilefold.torch import _formats, _sizes
+from tilefold.torch._operators import schemas
 from tilefold.torch._sizes import Length, Options
 
 _library = torch.library.Library("tilefold", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -28,20 +28,25 @@ OPERATORS: dict[str, Any] = {}
 
 
 def resample(name: str, options: Options, x: Tensor) -> Any:
-    written = _schemas.write(name, {**options, "return_indices": True}, x.shape[2:])
-    result = OPERATORS[name].call(x, *written)
+    result = OPERATORS[name].call(x, *schemas.write(name, options, x.shape[2:]))
     return result if options.get("return_indices", True) else result[0]
 
 
 def convolve(name: str, options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    return OPERATORS[name].call(x, weight, bias, *_schemas.write(name, options, x.shape[2:]))
+    return OPERATORS[name].call(x, weight, bias, *schemas.write(name, options, x.shape[2:]))
 
 
 def backward(
     name: str, options: Options, grad: Tensor, indices: Tensor | None, shape: Sequence[Length]
 ) -> Any:
-    written = _schemas.write(name, options, shape[2:])
+    written = schemas.write(name, options, shape[2:])
     return OPERATORS[f"{name}_backward"].call(grad, indices, shape, *written)
+
+
+def needs_gradient(*arguments: Any) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(argument, Tensor) and argument.requires_grad for argument in arguments
+    )
 
 
 def autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
@@ -57,34 +62,7 @@ def autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
     ]
 
 
-def is_observed(x: Tensor) -> bool:
-    """Whether a tracer, a subclass or a transform would miss a call that goes straight to C++."""
-    return (
-        type(x) not in (Tensor, torch.nn.Parameter)
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._functorch.peek_interpreter_stack() is not None
-        or torch._C._functorch.is_legacy_batchedtensor(x)
-        or torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-    )
-
-
-def layout_of(x: Tensor) -> Layout:
-    """As for the plain functions, a signal or a lone image can be channels-last too."""
-    steps = [x.stride(axis) for axis in range(2, x.ndim) if x.shape[axis] > 1]
-    if x.shape[1] > 1 and steps:
-        inside = all(0 < x.stride(1) < step for step in steps)
-    else:
-        inside = _formats.suggests_channels_last(x)
-    return "channels_last" if inside else "channels_first"
-
-
-def empty_result(x: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
-    strides = _formats.dense_strides(shape, layout_of(x) == "channels_last")
-    return x.new_empty_strided(shape, strides, dtype=dtype)
-
-
-class _Operator(torch.autograd.Function):
+class Operator(torch.autograd.Function):
     """A kind of operator. `define` makes a subclass for each operator of the kind."""
 
     #: With gaps for the operator's name and its options.
@@ -98,9 +76,9 @@ class _Operator(torch.autograd.Function):
     def run(cls, options: Sequence[Any], x: Tensor, like: Any = None, **operands: Any) -> Any:
         """The result has the layout of `like`, or else of `x`."""
         result = _core.run(
-            _core.operator(cls.operator, **_schemas.read(cls.operator, options)),
+            _core.operator(cls.operator, **schemas.read(cls.operator, options)),
             x,
-            layout=layout_of(x if like is None else like),
+            layout=_formats.layout_of(x if like is None else like),
             below_autograd=True,
             **operands,
         )
@@ -112,14 +90,24 @@ class _Operator(torch.autograd.Function):
     def call(cls, *arguments: Any) -> Any:
         # `torch.func` follows a Function only if it meets it before the dispatcher does.
         # `functionalize` is the exception: it takes operators, and no Function.
-        transform = torch._C._functorch.peek_interpreter_stack()
-        if transform is not None and transform.key() != TransformType.Functionalize:
-            return cls.apply(*arguments)
+        transform = private.current_transform()
+        if transform is not None and transform.key().name != "Functionalize":
+            return cls.with_derivative(*arguments)
         return cls.overload(*arguments)
 
     @classmethod
+    def at_autograd(cls, *arguments: Any) -> Any:
+        if needs_gradient(*arguments) or is_watched(by=("transform",)):
+            return cls.with_derivative(*arguments)
+        return cls.forward(*arguments)
+
+    @classmethod
+    def with_derivative(cls, *arguments: Any) -> Any:
+        return cls.apply(*arguments)
+
+    @classmethod
     def forward(cls, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with private.below_autograd():
             return cls.overload(*arguments)
 
     @classmethod
@@ -129,7 +117,9 @@ class _Operator(torch.autograd.Function):
         mapped = [_mapped_first(*pair, count) for pair in zip(arguments, axes, strict=True)]
         batch = mapped[0].shape[1]
         result = cls.call(*cls.folded(*mapped))
-        return tree_map(lambda tensor: tensor.unflatten(0, (count, batch)), result), 0
+        if isinstance(result, tuple):
+            return tuple(part.unflatten(0, (count, batch)) for part in result), 0
+        return result.unflatten(0, (count, batch)), 0
 
     @staticmethod
     def folded(x: Tensor, *rest: Any) -> tuple[Any, ...]:
@@ -150,7 +140,7 @@ def _at_indices(x: Tensor, indices: Tensor) -> Tensor:
     return planes.gather(2, inside).masked_fill(inside != places, 0).reshape(indices.shape)
 
 
-class Sum(_Operator):
+class Sum(Operator):
     schema = "{}(Tensor x, {}) -> Tensor"
 
     @classmethod
@@ -159,8 +149,8 @@ class Sum(_Operator):
 
     @classmethod
     def fake(cls, x: Tensor, *options: Any) -> Any:
-        size = _sizes.output_size(_schemas.read(cls.operator, options), x.shape[2:])
-        return empty_result(x, [*x.shape[:2], *size])
+        size = _sizes.output_size(schemas.read(cls.operator, options), x.shape[2:])
+        return _formats.empty_result(x, [*x.shape[:2], *size])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -179,12 +169,23 @@ class Sum(_Operator):
 
 
 class _Maximum(Sum):
+    """Its last option is `return_indices`. Without that, the indices are an empty tensor."""
+
     schema = "{}(Tensor x, {}) -> (Tensor, Tensor)"
+
+    @classmethod
+    def with_derivative(cls, *arguments: Any) -> Any:
+        return cls.apply(*arguments[:-1], True)
+
+    @classmethod
+    def kernel(cls, x: Tensor, *options: Any) -> Any:
+        result = cls.run(options, x)
+        return result if options[-1] else (result, x.new_empty(0, dtype=torch.int64))
 
     @classmethod
     def fake(cls, x: Tensor, *options: Any) -> Any:
         values = super().fake(x, *options)
-        return values, empty_result(x, values.shape, torch.int64)
+        return values, _formats.empty_result(x, values.shape if options[-1] else [0], torch.int64)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -198,7 +199,7 @@ class _Maximum(Sum):
         return _at_indices(tangent, *ctx.saved_tensors), None
 
 
-class Backward(_Operator):
+class Backward(Operator):
     """Of a weighted sum, or with indices of a maximum."""
 
     schema = "{}_backward(Tensor grad, Tensor? indices, SymInt[] input_shape, {}) -> Tensor"
@@ -209,7 +210,7 @@ class Backward(_Operator):
 
     @staticmethod
     def fake(grad: Tensor, _indices: Tensor | None, shape: list[int], *_options: Any) -> Tensor:
-        return empty_result(grad, shape)
+        return _formats.empty_result(grad, shape)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -237,7 +238,7 @@ class Backward(_Operator):
         return grad, indices, [grad.shape[0], *shape[1:]], *options
 
 
-class Product(_Operator):
+class Product(Operator):
     """Linear in `x` and in `weight`, with a bias added."""
 
     schema = "{}(Tensor x, Tensor weight, Tensor? bias, {}) -> Tensor"
@@ -251,7 +252,7 @@ class Product(_Operator):
     @classmethod
     def under_autocast(cls, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
         operands = autocast(x, weight, bias)
-        with torch._C._DisableAutocast():
+        with private.autocast_disabled():
             return cls.overload(*operands, *options)
 
     @staticmethod
@@ -263,7 +264,7 @@ class Product(_Operator):
     @classmethod
     def backward(cls, ctx: Any, grad: Tensor) -> Any:
         *wanted, wants_bias = ctx.needs_input_grad[:3]
-        options = _schemas.read(cls.operator, ctx.options)
+        options = schemas.read(cls.operator, ctx.options)
         gradients = cls.gradients(grad, *ctx.saved_tensors, options, wanted)
         of_bias = grad.sum((0, *range(2, grad.ndim))) if wants_bias else None
         return *gradients, of_bias, *[None] * len(ctx.options)
@@ -291,35 +292,17 @@ class Product(_Operator):
         return torch.stack(results), 0
 
 
-class _Convolution(Product):
-    @classmethod
-    def fake(cls, x: Tensor, weight: Tensor, _bias: Tensor | None, *written: Any) -> Tensor:
-        options = _schemas.read(cls.operator, written)
-        windows = _sizes.convolution_windows(options, x.shape[2:], weight.shape[2:])
-        channels = weight.shape[1] * options["groups"]
-        return empty_result(x, [x.shape[0], channels, *(window.output for window in windows)])
-
-    @staticmethod
-    def gradients(
-        grad: Tensor, x: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
-    ) -> tuple[Tensor | None, ...]:
-        operands = grad, x, weight, options, (*wanted, False)
-        return (
-            _transposed_gradients.by_tilefold(*operands)
-            or _transposed_gradients.by_pytorch(*operands)
-        )[:2]
-
-
-def define(operator: str, *kinds: type[_Operator]) -> None:
+def define(operator: str, *kinds: type[Operator]) -> None:
     library: Any = _library
     for kind in kinds:
-        name = library.define(kind.schema.format(operator, _schemas.parameters(operator)))
+        schema = kind.schema.format(operator, schemas.parameters(operator))
+        name = library.define(schema, tags=[torch.Tag.flexible_layout])
         overload = getattr(torch.ops.tilefold, name).default
         title = name.title().replace("_", "")
         function: Any = type(title, (kind,), {"operator": operator, "overload": overload})
         library.impl(name, function.kernel, "CompositeExplicitAutograd")
         # Unlike `register_autograd`, this does not lose forward-mode tangents.
-        library.impl(name, function.apply, "Autograd")
+        library.impl(name, function.at_autograd, "Autograd")
         torch.library.register_fake(overload, function.fake, lib=library)
         if issubclass(kind, Product):
             for key in ("AutocastCPU", "AutocastCUDA"):
@@ -332,4 +315,3 @@ define("adaptive_avg_pool", Sum, Backward)
 define("interpolate", Sum, Backward)
 define("max_pool", _Maximum, Backward)
 define("adaptive_max_pool", _Maximum, Backward)
-define("conv_transpose", _Convolution)

@@ -1,0 +1,88 @@
+"""Keeps a graph that runs call by call from being tied to sizes for no reason.
+
+To describe a result, PyTorch's fake kernels ask whether the batch is 1, or whether a view needs a
+copy. Dynamo makes each answer a condition of the graph, and captures again when one changes. But
+those answers choose only a library or the strides, which the real call chooses anew.
+
+So for the calls below, whose result's shape is one formula for all sizes, the answers are
+dropped and the formula is used. Other calls, and the model's own branches, keep their conditions.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from tilefold.torch import _sizes
+from tilefold.torch._fusion import nodes, pending
+from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
+from tilefold.torch._sizes import Length
+
+_KEEPS_SHAPE = re.compile(
+    rf"({nodes.ACTIVATIONS})_?|(batch|group|instance|layer|rms)_norm|(log_)?softmax|dropout(\dd)?"
+    "|contiguous|clone|roll"
+)
+
+
+def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) -> Any:
+    """`run` is the function with which Dynamo runs a node on fake tensors."""
+    x = value_of(operand_of(node))
+    is_plain = isinstance(x, Tensor) and not nodes.has_subclass(node)
+    if not is_plain or (shape := _shape_of(node, x)) is None:
+        return run(tracer, node, *rest)
+    with tracer.shape_env.suppress_guards():
+        result = run(tracer, node, *rest)
+        if isinstance(result, tuple):
+            return tuple(_with_shape(part, shape) for part in result)
+        return result if shape is ... else _with_shape(result, shape)
+
+
+def _with_shape(x: Tensor, shape: Sequence[Length]) -> Tensor:
+    if _sizes.example_of(x.shape) != _sizes.example_of(shape):
+        raise ValueError(f"expected a result of {shape}, got {x.shape}")
+    return x if nodes.same_sizes(x.shape, shape) else x.as_strided(shape, _strides_like(x, shape))
+
+
+def _strides_like(x: Tensor, shape: Sequence[Length]) -> list[Length]:
+    strides, span, steps = [0] * x.ndim, 1, _sizes.example_of(x.stride())
+    for axis in sorted(range(x.ndim), key=lambda axis: (steps[axis], -axis)):
+        strides[axis], span = span, span * shape[axis]
+    return strides
+
+
+def _shape_of(node: Node, x: Tensor) -> Any:
+    """None if there is no formula, and an ellipsis if PyTorch's own holds for all sizes."""
+    name = name_of(node)
+    if _KEEPS_SHAPE.fullmatch(name):
+        return x.shape
+    if re.fullmatch(r"conv(_transpose)?\dd|linear|pad|permute|transpose", name):
+        return ...
+    if (resize := nodes.resize_options(node)) is not None:
+        return [*x.shape[:2], *pending.lengths_of(x, map_arg(resize, value_of))]
+    if windowed := nodes.windowed_call(node):
+        family, axes, given = windowed
+        options = nodes.window_options(family, axes, map_arg(given, value_of))
+        options = {"stride": None, "padding": 0, "ceil_mode": False, **options}
+        return [*x.shape[:-axes], *_sizes.output_size(options, x.shape[-axes:])]
+    arguments: Any = map_arg(node.args[1:], value_of)
+    if name == "scaled_dot_product_attention" and len(arguments) >= 2:
+        alike = all(nodes.same_sizes(x.shape[:-2], other.shape[:-2]) for other in arguments[:2])
+        return [*x.shape[:-1], arguments[1].shape[-1]] if alike else None
+    if name == "flatten" and x.ndim:
+        given = nodes.arguments_of(node, "input", start_dim=0, end_dim=-1)
+        first, last = (value_of(given[end]) % x.ndim for end in ("start_dim", "end_dim"))
+        return [*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]]
+    if name in ("view", "reshape") and arguments:
+        lengths = nodes.listed(arguments[0]) if len(arguments) == 1 else arguments
+        if not all(isinstance(length, int | torch.SymInt) for length in lengths):
+            return None
+        known = [length for length in lengths if length != -1]
+        return [x.numel() // math.prod(known) if length == -1 else length for length in lengths]
+    return None

@@ -1,0 +1,6 @@
+"""tilefold in the place of aten's kernels, for `enable()` and inside fused calls.
+
+kernels.py  replaces the kernels, and says for which threads they act
+routes.py   decides who runs a call, and runs it
+aten.py     each aten operator's arguments in tilefold's words
+"""
