@@ -36,7 +36,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check
-.PHONY: check-neoverse check-musl check-macos
+.PHONY: check-onnx check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
 demo: module
@@ -180,7 +180,7 @@ check-git: packages .venv/demo.installed
 
 check-all: check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
 check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
-check-all: check-neoverse check-musl check-macos
+check-all: check-onnx check-neoverse check-musl check-macos
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
 define test-variant
@@ -218,6 +218,14 @@ check-pillow: module .venv/develop.installed .venv/pillow-oldest .venv/pillow-12
 
 .venv/pillow-12.3: | .venv/bin/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ pillow==12.3.0
+
+# The oldest onnx and onnx-ir that we allow.
+check-onnx: module .venv/develop.installed .venv/onnx-oldest
+	PYTHONPATH=.venv/onnx-oldest:$(PYTHONPATH) $(BIN)/python -m pytest tests/python/test_onnx*.py \
+		tests/python/test_cli_fold.py -k 'official or not test_onnx.py'
+
+.venv/onnx-oldest: | .venv/bin/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ onnx==1.17.0 onnx-ir==1.1.0
 
 # ThreadSanitizer cannot follow OpenMP; these tests lend their own threads.
 check-threads: packages
