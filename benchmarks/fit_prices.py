@@ -1,4 +1,4 @@
-"""Fits the prices of the CPU's cost models to measured times, and writes them to src/cpu/prices.cc.
+"""Fits the CPU's prices to measured times, and writes them to src/cpu/engine/prices.cc.
 
 It times the alternatives of seeded calls on one core, for the instruction set that
 TILEFOLD_TARGET names or else the machine's best. The fit is non-negative least squares, of relative
@@ -26,7 +26,7 @@ from tilefold.cli._writing import write_files
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-TABLE = Path(__file__).parent.parent / "src/cpu/prices.cc"
+TABLE = Path(__file__).parent.parent / "src/cpu/engine/prices.cc"
 ROW = re.compile(r'(\{CostTerm::(\w+), "\w+", \w+, \{)([^}]*)')
 COLUMNS = ("neon", "avx2", "avx512")
 # Python and the checks of the operands take this for every alternative, so no model counts it.

@@ -10,8 +10,8 @@
 #include <random>
 #include <vector>
 
-#include "cpu/simt_template.h"
-#include "simt/task_schedule.h"
+#include "cpu/kernels/simt_template.h"
+#include "portable/task_schedule.h"
 
 namespace tilefold {
 namespace {
@@ -35,8 +35,8 @@ Strided planes_of(std::vector<float>& data, int64_t height, int64_t width) {
 
 class Side {
  public:
-  Side(const Request& request, const simt::Options& options, const Strided& gradient)
-      : kernel_(simt::admit_with(request, options).kernel),
+  Side(const Request& request, const portable::Options& options, const Strided& gradient)
+      : kernel_(cpu::admit_simt_with(request, options).kernel),
         result_(request.work.result_elements()) {
     buffers_.source = gradient;
     buffers_.result = planes_of(result_, request.work.result_size[1], request.work.result_size[2]);
@@ -77,10 +77,10 @@ bool print_row(const Case& shape) {
   }
   const auto close = [](float a, float b) { return std::abs(a - b) <= 4e-6F * b; };
   if (!std::ranges::equal(fast.result(), general.result(), close)) {
-    fmt::print(stderr, "{} disagrees with general\n", simt::path_name(work));
+    fmt::print(stderr, "{} disagrees with general\n", portable::path_name(work));
     return false;
   }
-  fmt::print("| `{}` | {}x{}x{} | {}x{} | {:.0f} | {:.0f} | {:.2f}x |\n", simt::path_name(work),
+  fmt::print("| `{}` | {}x{}x{} | {}x{} | {:.0f} | {:.0f} | {:.2f}x |\n", portable::path_name(work),
              shape.planes, shape.height, shape.width, shape.rows, shape.columns, general.best_us(),
              fast.best_us(), general.best_us() / fast.best_us());
   return true;

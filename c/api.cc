@@ -1,5 +1,4 @@
 // The functions of tilefold_c.h. Each checks its pointers, and turns exceptions into a status.
-#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <mutex>
@@ -7,13 +6,13 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "ops/messages.h"
 #include "ops/options.h"
 #include "ops/work.h"
 #include "problem.h"
 #include "tensors.h"
-#include "tilefold/gradients.h"
 
 struct tilefold_plan {
   tilefold::Plan plan;
@@ -89,60 +88,13 @@ class LentPool final : public Executor {
 
 void run(const tilefold_plan& plan, std::span<const tilefold_operand> given,
          const RunOptions& options) {
-  const Problem& problem = plan.plan.problem();
-  const std::string_view subject = name_of(problem.op);
-  Operands operands{.input = {}, .output = {}};
-  Gradients gradients;
-  if (plan.weight) operands.packed_weight = &*plan.weight;
-  const auto has = [&](std::span<const tilefold_operand> list, std::string_view name) {
-    return std::ranges::any_of(list, [&](const auto& operand) { return operand.name == name; });
-  };
-  for (std::size_t index = 0; index < given.size(); ++index) {
-    const std::string_view name = required(given[index].name, "an operand's name");
-    if (has(given.first(index), name)) fail(subject, "the operand '{}' comes twice", name);
-    const auto take = [&](std::string_view its_name, auto& operand) {
-      if (name == its_name) operand = view_of(subject, name, given[index].tensor);
-      return name == its_name;
-    };
-    if (!take("input", operands.input) && !take("output", operands.output) &&
-        !take("weight", operands.weight) && !take("bias", operands.bias) &&
-        !take("indices", operands.indices) && !take("saved_indices", operands.saved_indices) &&
-        !take("target", operands.target) && !take("saved_input", operands.saved_input) &&
-        !take("weight_gradient", gradients.weight) && !take("bias_gradient", gradients.bias)) {
-      fail(subject,
-           "there is no operand '{}'; there are input, output, weight, bias, indices, "
-           "saved_indices, target, saved_input, weight_gradient, bias_gradient",
-           name);
-    }
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(given.size());
+  for (const tilefold_operand& operand : given) {
+    const std::string_view name = required(operand.name, "an operand's name");
+    tensors.emplace_back(name, view_of(name_of(plan.plan.problem().op), name, operand.tensor));
   }
-  const auto require = [&](std::initializer_list<std::string_view> names) {
-    for (const std::string_view name : names) {
-      if (!has(given, name)) fail(subject, "the operand '{}' is missing", name);
-    }
-  };
-  if (!gradients.weight && !gradients.bias) {
-    require({"input", "output"});
-    return plan.plan.run(operands, options);
-  }
-
-  const auto* convolution = std::get_if<ConvTranspose>(&problem.op);
-  if (convolution == nullptr || problem.direction != Direction::backward) {
-    fail(subject, "weight_gradient and bias_gradient are for a backward plan of conv_transpose");
-  }
-  require({"input", "saved_input", "weight"});
-  if (operands.bias || operands.indices || operands.saved_indices || operands.target) {
-    fail(subject, "its gradients take only input, saved_input and weight");
-  }
-  if (operands.saved_input->shape != problem.input_shape ||
-      operands.weight->shape != problem.weight_shape || operands.input.dtype != problem.dtype) {
-    fail(subject, "the plan is for {} with saved_input {} and weight {}, got {} with {} and {}",
-         name_of(problem.dtype), to_string(problem.input_shape), to_string(problem.weight_shape),
-         name_of(operands.input.dtype), to_string(operands.saved_input->shape),
-         to_string(operands.weight->shape));
-  }
-  if (has(given, "output")) gradients.input = operands.output;
-  conv_transpose_backward(*convolution, operands.input, *operands.saved_input, *operands.weight,
-                          gradients, options, plan.plan.platform());
+  plan.plan.run(tensors, options, plan.weight ? &*plan.weight : nullptr);
 }
 
 }  // namespace

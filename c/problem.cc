@@ -41,12 +41,8 @@ class Setter {
   template <class Op>
   void operator()(const char* name, ModeOption<Op> option) {
     if (!is_wanted(name)) return;
-    PerAxis<Mode> modes;
-    for (const std::string_view item : split_at_commas(expect<std::string_view>("text"))) {
-      modes.push_back(choice_named<Mode>(item));
-    }
-    option.op.mode = modes.axes() == 1 ? modes[0] : Op{}.mode;
-    option.op.modes = modes.axes() == 1 ? PerAxis<Mode>{} : modes;
+    set_modes(option, expect<std::string_view>("text"),
+              [&](std::string_view item) { return choice_named<Mode>(item); });
   }
   // Setting any of ONNX's rules puts all of them in force.
   void operator()(const char* /*name*/, std::optional<OnnxResize>& option) {

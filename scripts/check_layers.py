@@ -8,29 +8,33 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent
-_RESAMPLE = "cpu/resample"
+_KERNELS = "cpu/kernels"
+_RESAMPLE = f"{_KERNELS}/resample"
+_CONVOLUTION = f"{_KERNELS}/convolution"
 
 # A folder of src may include itself, the folders listed here, and what those may include.
 _BELOW: dict[str, tuple[str, ...]] = {
     "ops": (),
     "plan": ("ops",),
-    "simt": ("plan",),
-    "simt/lanes": ("simt",),
-    "simt/decision": ("simt",),
-    "cuda": ("simt/lanes", "simt/decision"),
-    "cpu": ("simt",),
-    "cpu/convolution": ("cpu",),
-    "cpu/image": ("cpu",),
-    _RESAMPLE: ("cpu",),
+    "portable": ("plan",),
+    "portable/decision": ("portable",),
+    "cuda/lanes": ("portable",),
+    "cuda": ("cuda/lanes", "portable/decision"),
+    "cpu/engine": ("portable",),
+    "cpu": ("cpu/engine",),
+    _KERNELS: ("cpu/engine",),
+    f"{_KERNELS}/image": ("cpu/engine",),
+    _RESAMPLE: ("cpu/engine",),
     f"{_RESAMPLE}/tables": (_RESAMPLE,),
     f"{_RESAMPLE}/vector": (f"{_RESAMPLE}/tables",),
     f"{_RESAMPLE}/running": (f"{_RESAMPLE}/vector",),
     f"{_RESAMPLE}/planning": (f"{_RESAMPLE}/running",),
-    "cpu/match": (f"{_RESAMPLE}/planning",),
-    "cpu/scatter": (f"{_RESAMPLE}/planning",),
-    "cpu/gradients": ("cpu/convolution",),
-    "cpu/folding": ("cpu/convolution", f"{_RESAMPLE}/planning"),
-    "cpu/decision": ("simt/decision", f"{_RESAMPLE}/planning"),
+    f"{_KERNELS}/max_backward/match": (f"{_RESAMPLE}/planning",),
+    f"{_KERNELS}/max_backward/scatter": (f"{_RESAMPLE}/planning",),
+    _CONVOLUTION: ("cpu/engine",),
+    f"{_CONVOLUTION}/gradients": (_CONVOLUTION,),
+    f"{_CONVOLUTION}/folding": (_CONVOLUTION, f"{_RESAMPLE}/planning"),
+    f"{_KERNELS}/decision": ("portable/decision", f"{_RESAMPLE}/planning"),
     "ascend": ("cpu",),
 }
 # These list what lies above them: the back ends, and the CPU's templates.

@@ -14,8 +14,9 @@ struct Gradients {
   std::optional<TensorView> bias{};
 };
 
-/// From `gradient`, that of the output of `op` on this input and weight. A plan with
-/// `Direction::backward` explains how, and gives the input's gradient alone.
+/// From `gradient`, that of the output of `op` on this input and weight. It runs a plan with
+/// `Direction::backward`, on the tensors "input" (the gradient), "saved_input" and "weight", whose
+/// results are "output", "weight_gradient" and "bias_gradient".
 void conv_transpose_backward(const ConvTranspose& op, const ConstTensorView& gradient,
                              const ConstTensorView& input, const ConstTensorView& weight,
                              const Gradients& gradients, const RunOptions& options = {},

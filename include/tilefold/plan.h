@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -73,6 +74,7 @@ class PackedWeight {
   std::shared_ptr<const detail::Packing> packing_;
 };
 
+/// The usual tensors of a call. Each field is the `NamedTensor` of its name.
 struct Operands {
   ConstTensorView input;  ///< Backward: the gradient of the forward pass's output.
   TensorView output;      ///< Backward: the gradient of the forward pass's input.
@@ -83,6 +85,33 @@ struct Operands {
   std::optional<ConstTensorView> saved_indices{};  ///< int64; read by max pooling's backward pass.
   std::optional<ConstTensorView> target{};         ///< A loss's classes, in both directions.
   std::optional<ConstTensorView> saved_input{};    ///< The scores, for a loss's backward pass.
+};
+
+/// A tensor of a call, under one of the names that `Plan::operands` lists.
+struct NamedTensor {
+  NamedTensor() = default;
+  NamedTensor(std::string_view its_name, const ConstTensorView& read)
+      : name(its_name), view(read) {}
+  NamedTensor(std::string_view its_name, const TensorView& written)
+      : name(its_name), view(written), writable(true) {}
+
+  std::string_view name;
+  ConstTensorView view;
+  bool writable = false;
+};
+
+/// A tensor that a plan reads or writes.
+struct OperandInfo {
+  std::string_view name;
+  std::string_view description;  ///< For messages.
+  Shape shape;
+  DType dtype;
+  int leading_axes;  ///< Those before the spatial ones.
+  bool written = false;
+  bool optional = false;
+  bool has_own_axes =
+      false;                 ///< They are not (batch, channels, spatial...), as a weight's are not.
+  std::string_view needs{};  ///< An optional operand that must be given whenever this one is.
 };
 
 /// Why a plan does not use a template.
@@ -103,7 +132,12 @@ class Plan {
   /// For each spatial axis, the part of the whole input that `Problem::output_region` reads.
   PerAxis<Range> input_region() const;
 
+  /// "input" comes first and the results last, beginning with "output".
+  const std::vector<OperandInfo>& operands() const;
+
   const std::string& template_name() const;
+  /// False if the template is a plain body that takes what the fast ones refuse.
+  bool is_tuned() const;
   const std::vector<Refusal>& refusals() const;
   /// The tile, padding, valid rate, scratch use, core use, index width and the like.
   const std::vector<Fact>& facts() const;
@@ -117,6 +151,8 @@ class Plan {
   void run(const ConstTensorView& input, const TensorView& output,
            const RunOptions& options = {}) const;
   void run(const Operands& operands, const RunOptions& options = {}) const;
+  void run(std::span<const NamedTensor> tensors, const RunOptions& options = {},
+           const PackedWeight* packed_weight = nullptr) const;
 
  private:
   friend Plan make_plan(const Problem&, const Platform&, std::string_view);
@@ -136,5 +172,7 @@ void run(const Operator& op, const ConstTensorView& input, const TensorView& out
          const RunOptions& options = {});
 void run(const Operator& op, const Operands& operands, Direction direction = Direction::forward,
          const RunOptions& options = {});
+void run(const Operator& op, std::span<const NamedTensor> tensors,
+         Direction direction = Direction::forward, const RunOptions& options = {});
 
 }  // namespace tilefold

@@ -3,20 +3,22 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <variant>
 #include <vector>
 
 #include "arrays.h"
-#include "cpu/openmp.h"
-#include "cpu/threads.h"
+#include "cpu/engine/openmp.h"
+#include "cpu/engine/threads.h"
 #include "dlpack.h"
 #include "interpreter.h"
 #include "ops/messages.h"
+#include "ops/operand_list.h"
 #include "ops/resize.h"
 #include "ops/work.h"
-#include "tilefold/gradients.h"
 
 namespace tilefold::python {
 namespace {
@@ -66,13 +68,6 @@ void widen_foreign_indices(std::string_view subject, ReadArray& indices) {
     indices = {std::move(*array), indices.foreign};
 }
 
-bool returns_indices(const Operator& op, Direction direction) {
-  if (direction == Direction::backward) return false;
-  if (const auto* pool = std::get_if<MaxPool>(&op)) return pool->return_indices;
-  const auto* adaptive = std::get_if<AdaptiveMaxPool>(&op);
-  return adaptive != nullptr && adaptive->return_indices;
-}
-
 bool only_copies(const Operator& op, Direction direction) {
   const auto* resize = std::get_if<Interpolate>(&op);
   return resize != nullptr && direction == Direction::forward && !resize->onnx &&
@@ -118,137 +113,194 @@ nb::object finish_writing(const ReadArray& out) {
   return out.object;
 }
 
+bool is_sequence(nb::handle value) {
+  return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+}
+
 class CallArrays {
  public:
   CallArrays(const Operator& op, Direction direction, const CallArguments& arguments)
       : subject_(name_of(op)),
-        with_indices_(returns_indices(op, direction)),
+        arguments_(arguments),
         only_copies_(only_copies(op, direction)),
         chosen_layout_(read_layout({subject_, "layout", arguments.layout})) {
-    const Access reading = arguments.below_autograd ? Access::read_below_autograd : Access::read;
-    read(direction == Direction::forward ? "x" : "grad", arguments.source, reading, source_);
-    readable_ &= source_.has_value();
-    read("indices", arguments.indices, reading, saved_indices_);
-    if (saved_indices_) widen_foreign_indices(subject_, *saved_indices_);
+    readable_ = !arguments.source.is_none();
+    add(kInput, direction == Direction::forward ? "x" : "grad", arguments.source);
+    add(kSavedIndices, "indices", arguments.indices);
     if (!arguments.weight.is_none() && nb::isinstance<PackedWeight>(arguments.weight)) {
       packed_weight_ = nb::inst_ptr<PackedWeight>(arguments.weight);
     } else {
-      read("weight", arguments.weight, reading, weight_);
+      add(kWeight, kWeight, arguments.weight);
     }
-    read("bias", arguments.bias, reading, bias_);
-    read("target", arguments.target, reading, target_);
-    read("x", arguments.saved_input, reading, saved_input_);
-    if (with_indices_ && nb::isinstance<nb::tuple>(arguments.out) && nb::len(arguments.out) == 2) {
-      read("out[0]", PyTuple_GET_ITEM(arguments.out.ptr(), 0), Access::write, result_);
-      read("out[1]", PyTuple_GET_ITEM(arguments.out.ptr(), 1), Access::write, result_indices_);
-    } else {
-      read("out", arguments.out, Access::write, result_);
+    add(kBias, kBias, arguments.bias);
+    for (const auto [key, value] : nb::borrow<nb::dict>(arguments.others)) {
+      const std::string_view name = read_text({subject_, "an operand's name", key});
+      add(name, name == kSavedInput ? "x" : name, value);
+    }
+    if (!is_sequence(arguments.out)) {
+      results_[0] = read("out", arguments.out, Access::write);
+      return;
+    }
+    constexpr std::array<std::string_view, kMaxResults> kNames{"out[0]", "out[1]", "out[2]"};
+    for (std::size_t index = 0; index < std::min(nb::len(arguments.out), kMaxResults); ++index) {
+      results_[index] = read(kNames[index], nb::object(arguments.out[index]), Access::write);
     }
   }
 
   bool readable() const { return readable_; }
   bool has_packed_weight() const { return packed_weight_ != nullptr; }
-  const TensorView& source() const { return source_->view; }
-  const TensorView* target() const { return target_ ? &target_->view : nullptr; }
-  Shape weight_shape() const { return weight_ ? weight_->view.shape : Shape{}; }
+  const TensorView& source() const { return read_[0].view; }
+  // What is read, with the caller's order of axes.
+  std::span<const NamedTensor> tensors() const { return {tensors_.data(), count_}; }
 
   // The result's layout: the first that some array makes plain, or else PyTorch's guess.
   Layout layout(const Axes& axes, Layout otherwise) const {
-    if (chosen_layout_ && !result_) return *chosen_layout_;
-    for (const std::optional<ReadArray>* array :
-         {&result_, &source_, &saved_indices_, &saved_input_}) {
-      if (!*array) continue;
-      if (const auto layout = axes.layout_of(axes.to_library((*array)->view))) return *layout;
+    if (chosen_layout_ && !results_[0]) return *chosen_layout_;
+    // The input's gradient is like the input, if that is at hand.
+    const ReadArray* saved = find(kSavedInput);
+    const ReadArray* model = saved != nullptr ? saved : read_.data();
+    for (const ReadArray* array :
+         {results_[0] ? &*results_[0] : nullptr, model, find(kSavedIndices)}) {
+      if (array == nullptr) continue;
+      if (const auto layout = axes.layout_of(axes.to_library(array->view))) return *layout;
     }
-    const bool suggested = axes.suggests_channels_last(axes.to_library(source())) ||
-                           (weight_ && axes.suggests_channels_last(weight_->view));
+    const ReadArray* weight = saved == nullptr ? find(kWeight) : nullptr;
+    const bool suggested = axes.suggests_channels_last(axes.to_library(model->view)) ||
+                           (weight != nullptr && axes.suggests_channels_last(weight->view));
     return suggested || axes.channels_listed_last() ? Layout::channels_last : otherwise;
   }
 
   nb::object run(const Plan& plan, const Axes& axes, Layout layout) {
-    const bool fresh_result = !result_;
-    const bool fresh_indices = with_indices_ && !result_indices_;
-    if (fresh_result) result_ = allocate(plan, axes, layout, plan.output_dtype());
-    if (fresh_indices) result_indices_ = allocate(plan, axes, layout, DType::int64);
-
-    Operands operands{.input = axes.to_library(source()),
-                      .output = axes.to_library(result_->view),
-                      .packed_weight = packed_weight_};
-    if (weight_) operands.weight = weight_->view;
-    if (bias_) operands.bias = bias_->view;
-    if (target_) operands.target = target_->view;
-    if (saved_input_) operands.saved_input = axes.to_library(saved_input_->view);
-    if (saved_indices_) operands.saved_indices = axes.to_library(saved_indices_->view);
-    if (result_indices_) operands.indices = axes.to_library(result_indices_->view);
-
-    RunOptions options{.threads = source_->library->threads()};
-    // Its allocator reuses a workspace only for later work on the same stream.
-    nb::object workspace;
-    if (source().device.kind == Device::Kind::cuda) {
-      options.workspace_bytes = plan.workspace_bytes();
-      workspace = nb::module_::import_("tilefold._devices")
-                      .attr("prepare_launch")(source_->object, options.workspace_bytes);
-      options.stream = PyLong_AsVoidPtr(workspace.attr("stream").ptr());
-      options.workspace = PyLong_AsVoidPtr(workspace.attr("workspace_address").ptr());
+    const std::vector<OperandInfo>& operands = plan.operands();
+    const std::span results(std::ranges::find(operands, kOutput, &OperandInfo::name),
+                            operands.end());
+    const bool has_needs = !arguments_.needs.is_none();
+    const bool has_outs = is_sequence(arguments_.out);
+    if (has_needs &&
+        (!is_sequence(arguments_.needs) || nb::len(arguments_.needs) != results.size() ||
+         !(has_outs ? nb::len(arguments_.out) == results.size() : arguments_.out.is_none()))) {
+      fail<TypeError>(subject_, "needs and out must have {} items, one for each gradient",
+                      results.size());
     }
-    {
-      const ReleasedInterpreter released;
-      plan.run(operands, options);
-    }
+    if (has_outs && (results.size() == 1 || nb::len(arguments_.out) != results.size()))
+      return nb::not_implemented();
 
-    nb::object values = fresh_result ? hand_over(*result_) : finish_writing(*result_);
-    if (!with_indices_) return values;
-    return nb::make_tuple(
-        values, fresh_indices ? hand_over(*result_indices_) : finish_writing(*result_indices_));
+    std::array<bool, kMaxResults> is_fresh{};
+    for (std::size_t index = 0; index < results.size(); ++index) {
+      const bool is_needed =
+          has_needs ? read_flag({subject_, "needs", nb::object(arguments_.needs[index])})
+                    : index == 0 || !results[index].optional;
+      if (!is_needed && results_[index])
+        fail(subject_, "out[{0}] is given, but needs[{0}] is False", index);
+      is_fresh[index] = is_needed && !results_[index];
+      if (is_fresh[index]) results_[index] = allocate(results[index], axes, layout);
+      if (is_needed) tensors_.at(count_++) = {results[index].name, results_[index]->view};
+    }
+    for (NamedTensor& tensor : std::span(tensors_.data(), count_)) {
+      const auto operand = std::ranges::find(operands, tensor.name, &OperandInfo::name);
+      if (operand == operands.end() || operand->has_own_axes) continue;
+      tensor.view.shape = axes.to_library(tensor.view.shape);
+      tensor.view.strides = axes.to_library(tensor.view.strides);
+    }
+    launch(plan);
+
+    const auto finish = [&](std::size_t index) -> nb::object {
+      if (!results_[index]) return nb::none();
+      if (!is_fresh[index]) return finish_writing(*results_[index]);
+      return read_[0].foreign.is_valid() ? export_like(read_[0].foreign, results_[index]->object)
+                                         : results_[index]->object;
+    };
+    if (!has_needs && !results_[1]) return finish(0);
+    nb::list all;
+    for (std::size_t index = 0; index < results.size(); ++index) all.append(finish(index));
+    return nb::tuple(all);
   }
 
  private:
-  void read(std::string_view name, nb::handle value, Access access,
-            std::optional<ReadArray>& array) {
-    if (value.is_none() || !readable_) return;
-    array = read_any_array({subject_, name, value}, access);
+  static constexpr std::size_t kMaxResults = 3;
+
+  const ReadArray* find(std::string_view name) const {
+    for (std::size_t index = 0; index < count_; ++index) {
+      if (tensors_[index].name == name) return &read_[index];
+    }
+    return nullptr;
+  }
+
+  // `argument` is the operand's name in Python.
+  void add(std::string_view name, std::string_view argument, nb::handle value) {
+    auto array = read(argument, value,
+                      arguments_.below_autograd ? Access::read_below_autograd : Access::read);
+    if (!array) return;
+    if (name == kSavedIndices) widen_foreign_indices(subject_, *array);
+    tensors_.at(count_) = {name, ConstTensorView(array->view)};
+    read_.at(count_++) = std::move(*array);
+  }
+
+  std::optional<ReadArray> read(std::string_view name, nb::handle value, Access access) {
+    if (value.is_none() || !readable_) return {};
+    std::optional<ReadArray> array = read_any_array({subject_, name, value}, access);
     readable_ = array.has_value();
-    if (!readable_) return;
+    if (!array) return {};
 
     const auto type_name = [](const Array& of) { return nb::str(nb::handle(of.element_type)); };
     if (array->opaque && !only_copies_)
       fail<TypeError>(subject_, "{} has the type {}, which only a forward nearest resize takes",
                       name, type_name(*array).c_str());
-    if (&array == &source_ || !source_) return;
-    if ((array->opaque || source_->opaque) && !array->element_type.equal(source_->element_type))
+    if (count_ == 0) return array;
+    const ReadArray& input = read_[0];
+    if ((array->opaque || input.opaque) && !array->element_type.equal(input.element_type))
       fail<TypeError>(subject_, "{} has the type {}, but x has {}", name, type_name(*array).c_str(),
-                      type_name(*source_).c_str());
+                      type_name(input).c_str());
     // Each library has its own current stream.
-    if (array->library != source_->library && source().device.kind == Device::Kind::cuda &&
+    if (array->library != input.library && source().device.kind == Device::Kind::cuda &&
         array->view.device == source().device)
       fail<TypeError>(subject_, "{} and the input are device arrays of different libraries", name);
+    return array;
   }
 
-  ReadArray allocate(const Plan& plan, const Axes& axes, Layout layout, DType dtype) const {
-    const Shape& shape = plan.output_shape();
-    Array array = source_->library->allocate(*source_, dtype, axes.to_caller(shape),
-                                             axes.to_caller(axes.dense_strides(shape, layout)));
+  ReadArray allocate(const OperandInfo& result, Axes axes, Layout layout) const {
+    if (result.has_own_axes) {
+      const int rank = result.shape.size();
+      axes = Axes(rank, rank - result.leading_axes, {subject_, "channel_axis", nb::none()});
+      layout = Layout::channels_first;
+    }
+    if (const ReadArray* weight = result.name == kWeightGradient ? find(kWeight) : nullptr) {
+      const Layout guess =
+          axes.suggests_channels_last(weight->view) ? Layout::channels_last : layout;
+      layout = chosen_layout_.value_or(axes.layout_of(weight->view).value_or(guess));
+    }
+    Array array =
+        read_[0].library->allocate(read_[0], result.dtype, axes.to_caller(result.shape),
+                                   axes.to_caller(axes.dense_strides(result.shape, layout)));
     advise_huge_pages(array.view);
     return {std::move(array), {}};
   }
 
-  nb::object hand_over(const Array& fresh) const {
-    return source_->foreign.is_valid() ? export_like(source_->foreign, fresh.object) : fresh.object;
+  void launch(const Plan& plan) const {
+    RunOptions options{.threads = read_[0].library->threads()};
+    // Its allocator reuses a workspace only for later work on the same stream.
+    nb::object workspace;
+    if (source().device.kind == Device::Kind::cuda) {
+      options.workspace_bytes = plan.workspace_bytes();
+      workspace = nb::module_::import_("tilefold._devices")
+                      .attr("prepare_launch")(read_[0].object, options.workspace_bytes);
+      options.stream = PyLong_AsVoidPtr(workspace.attr("stream").ptr());
+      options.workspace = PyLong_AsVoidPtr(workspace.attr("workspace_address").ptr());
+    }
+    const ReleasedInterpreter released;
+    plan.run(tensors(), options, packed_weight_);
   }
 
   std::string_view subject_;
-  bool with_indices_;
+  const CallArguments& arguments_;
   bool only_copies_;
   bool readable_ = true;
   std::optional<Layout> chosen_layout_;
-  std::optional<ReadArray> source_;
-  std::optional<ReadArray> saved_indices_;
-  std::optional<ReadArray> weight_;
-  std::optional<ReadArray> bias_;
-  std::optional<ReadArray> target_;
-  std::optional<ReadArray> saved_input_;
-  std::optional<ReadArray> result_;
-  std::optional<ReadArray> result_indices_;
+  // What is read, the input first; `run` adds the results to `tensors_`.
+  std::array<NamedTensor, kMaxOperands> tensors_;
+  std::array<ReadArray, kMaxOperands - kMaxResults> read_;
+  std::size_t count_ = 0;
+  std::array<std::optional<ReadArray>, kMaxResults> results_;
   const PackedWeight* packed_weight_ = nullptr;
 };
 
@@ -272,15 +324,11 @@ nb::object run(const Operator& op, nb::handle input_shape, nb::handle channel_ax
     fail<TypeError>(name_of(op), "a packed weight runs through the plan that packed it");
 
   const TensorView& source = call.source();
-  const bool is_loss = std::holds_alternative<InterpolateCrossEntropy>(op);
-  Problem problem{
-      .op = op,
-      .input_shape = forward ? source.shape : read_shape({name_of(op), "input_shape", input_shape}),
-      .dtype = source.dtype,
-      .direction = direction,
-      .weight_shape = is_loss ? Shape{} : call.weight_shape()};
-  if (call.target() != nullptr) adopt_target(problem, *call.target());
-  if (!is_loss && source.shape.size() != problem.input_shape.size())
+  Problem problem =
+      problem_of(op, direction, call.tensors(),
+                 forward ? Shape{} : read_shape({name_of(op), "input_shape", input_shape}));
+  if (find_tensor(call.tensors(), kSavedInput) == nullptr &&
+      source.shape.size() != problem.input_shape.size())
     fail(name_of(op), "grad {} and input_shape {} must have as many axes", to_string(source.shape),
          to_string(problem.input_shape));
   const Axes axes = settle_axes(problem, channel_axis);
@@ -298,83 +346,6 @@ nb::object run(const BoundPlan& bound, const CallArguments& arguments) {
   return explaining_axes(bound.axes, [&] {
     return call.run(bound.plan, bound.axes, call.layout(bound.axes, problem.layout));
   });
-}
-
-nb::object gradients(const Operator& op, nb::handle channel_axis,
-                     const GradientArguments& arguments) {
-  const std::string_view subject = name_of(op);
-  const auto is_triple = [](nb::handle value) {
-    return (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value)) &&
-           nb::len(value) == 3;
-  };
-  if (!is_triple(arguments.needs) || (!arguments.out.is_none() && !is_triple(arguments.out)))
-    fail<TypeError>(subject, "needs and out must have three items: for x, the weight and the bias");
-  const auto read = [&](std::string_view name, nb::handle value, Access access) {
-    auto array = read_any_array({subject, name, value}, access);
-    if (array && array->opaque)
-      fail<TypeError>(subject, "{} must have a floating-point type", name);
-    return array;
-  };
-  const Access reading = arguments.below_autograd ? Access::read_below_autograd : Access::read;
-  const auto grad = read("grad", arguments.grad, reading);
-  const auto x = read("x", arguments.x, reading);
-  const auto weight = read("weight", arguments.weight, reading);
-  if (!grad || !x || !weight) return nb::not_implemented();
-
-  Problem problem{.op = op,
-                  .input_shape = x->view.shape,
-                  .dtype = grad->view.dtype,
-                  .weight_shape = weight->view.shape};
-  const Axes axes = settle_axes(problem, channel_axis);
-  const Work work = explaining_axes(axes, [&] { return make_work(problem); });
-  const Axes weight_axes(problem.weight_shape.size(), axes.spatial(),
-                         {subject, "channel_axis", nb::none()});
-  const auto chosen = read_layout({subject, "layout", arguments.layout});
-  const auto strides_like = [&](const Axes& own, const TensorView& view) {
-    const TensorView listed = own.to_library(view);
-    const bool suggested = own.channels_listed_last() || own.suggests_channels_last(listed);
-    const Layout layout = chosen.value_or(
-        own.layout_of(listed).value_or(suggested ? Layout::channels_last : Layout::channels_first));
-    return own.to_caller(own.dense_strides(listed.shape, layout));
-  };
-  const std::array shapes{x->view.shape, weight->view.shape, Shape{work.result_channels}};
-  const std::array strides{strides_like(axes, x->view), strides_like(weight_axes, weight->view),
-                           Shape{1}};
-
-  std::array<std::optional<ReadArray>, 3> results;
-  std::array<bool, 3> is_fresh{};
-  for (std::size_t index = 0; index < results.size(); ++index) {
-    const nb::object out = arguments.out.is_none() ? nb::none() : nb::object(arguments.out[index]);
-    if (!read_flag({subject, "needs", nb::object(arguments.needs[index])})) {
-      if (!out.is_none()) fail(subject, "out[{}] is given, but needs[{}] is False", index, index);
-    } else if (out.is_none()) {
-      results[index] = {
-          grad->library->allocate(*grad, grad->view.dtype, shapes[index], strides[index]), {}};
-      advise_huge_pages(results[index]->view);
-      is_fresh[index] = true;
-    } else {
-      results[index] = read("out", nb::object(arguments.out[index]), Access::write);
-      if (!results[index]) return nb::not_implemented();
-    }
-  }
-  Gradients views;
-  if (results[0]) views.input = axes.to_library(results[0]->view);
-  if (results[1]) views.weight = results[1]->view;
-  if (results[2]) views.bias = results[2]->view;
-  const RunOptions options{.threads = grad->library->threads()};
-  explaining_axes(axes, [&] {
-    const ReleasedInterpreter released;
-    conv_transpose_backward(std::get<ConvTranspose>(op), axes.to_library(grad->view),
-                            axes.to_library(x->view), weight->view, views, options);
-  });
-
-  const auto handed_over = [&](std::size_t index) -> nb::object {
-    const std::optional<ReadArray>& result = results[index];
-    if (!result) return nb::none();
-    if (!is_fresh[index]) return finish_writing(*result);
-    return grad->foreign.is_valid() ? export_like(grad->foreign, result->object) : result->object;
-  };
-  return nb::make_tuple(handed_over(0), handed_over(1), handed_over(2));
 }
 
 nb::object pack_weight(const BoundPlan& bound, nb::handle weight) {

@@ -14,12 +14,12 @@ struct CallArguments {
   nb::handle indices;
   nb::handle weight;  // An array, or for a plan a `PackedWeight`.
   nb::handle bias;
-  nb::handle out;     // An array, or a pair of them for values and indices.
+  nb::handle others;  // A dict of any other operands, by their names in the plan's list.
+  nb::handle out;     // An array for the first result, or a tuple with an array or None for each.
+  nb::handle needs;   // A flag for each result. By default, only "output" and those not optional.
   nb::handle layout;  // Of fresh results, in place of the source's.
   // The caller is a PyTorch kernel, so autograd has already seen to the gradients.
   bool below_autograd = false;
-  nb::handle target = nb::none();
-  nb::handle saved_input = nb::none();  // The scores, for a loss's backward pass.
 };
 
 // A plan, and how its caller lists the axes.
@@ -28,25 +28,11 @@ struct BoundPlan {
   Axes axes;
 };
 
-// These return the result, a pair with the indices, or NotImplemented if some array is not one that
+// These return the result, a tuple of several, or NotImplemented if some array is not one that
 // can be read directly. An `input_shape` other than None asks for the backward pass.
 nb::object run(const Operator& op, nb::handle input_shape, nb::handle channel_axis,
                const CallArguments& arguments);
 nb::object run(const BoundPlan& bound, const CallArguments& arguments);
-
-struct GradientArguments {
-  nb::handle grad;
-  nb::handle x;
-  nb::handle weight;
-  nb::handle needs;   // Three flags.
-  nb::handle out;     // None, or three arrays of which any may be None.
-  nb::handle layout;  // Of fresh results, in place of those of `x` and `weight`.
-  bool below_autograd = false;
-};
-
-// Of a transposed convolution's input, weight and bias. NotImplemented as for `run`.
-nb::object gradients(const Operator& op, nb::handle channel_axis,
-                     const GradientArguments& arguments);
 
 nb::object pack_weight(const BoundPlan& bound, nb::handle weight);
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "cpu/threads.h"
+#include "cpu/engine/threads.h"
 
 namespace tilefold::python {
 namespace {

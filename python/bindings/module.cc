@@ -114,17 +114,16 @@ void define_operator(nb::module_& module) {
       "run",
       [](const BoundOperator& bound, nb::handle source, nb::handle channel_axis, nb::handle out,
          nb::handle input_shape, nb::handle indices, nb::handle weight, nb::handle bias,
-         nb::handle layout, bool below_autograd, nb::handle target, nb::handle saved_input) {
+         nb::handle layout, bool below_autograd, nb::handle needs, const nb::kwargs& others) {
         return surviving_exit([&] {
-          return run(
-              bound.op, input_shape, channel_axis,
-              {source, indices, weight, bias, out, layout, below_autograd, target, saved_input});
+          return run(bound.op, input_shape, channel_axis,
+                     {source, indices, weight, bias, others, out, needs, layout, below_autograd});
         });
       },
       "operator"_a, any("source"), any_or_none("channel_axis"), any_or_none("out"),
       any_or_none("input_shape"), any_or_none("indices"), any_or_none("weight"),
-      any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false, any_or_none("target"),
-      any_or_none("saved_input"));
+      any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false, any_or_none("needs"),
+      "operands"_a);
 
   module.def(
       "gradients",
@@ -132,8 +131,11 @@ void define_operator(nb::module_& module) {
          nb::handle needs, nb::handle channel_axis, nb::handle out, nb::handle layout,
          bool below_autograd) {
         return surviving_exit([&] {
-          return gradients(bound.op, channel_axis,
-                           {grad, x, weight, needs, out, layout, below_autograd});
+          nb::dict others;
+          others["saved_input"] = x;
+          return run(
+              bound.op, nb::tuple(), channel_axis,
+              {grad, nb::none(), weight, nb::none(), others, out, needs, layout, below_autograd});
         });
       },
       "operator"_a, any("grad"), any("x"), any("weight"), any("needs"), any_or_none("channel_axis"),
@@ -175,7 +177,7 @@ void construct_plan(BoundPlan* self, const BoundOperator& bound, nb::handle inpu
                 template_name.is_none() ? "" : read_text({subject, "template", template_name})));
 }
 
-nb::dict problem_of(const BoundPlan& self) {
+nb::dict problem_to_dict(const BoundPlan& self) {
   const Problem& problem = self.plan.problem();
   nb::dict values;
   values["operator"] = to_python(name_of(problem.op));
@@ -205,15 +207,15 @@ void define_plan(nb::module_& module) {
           "run",
           [](const BoundPlan& self, nb::handle source, nb::handle out, nb::handle indices,
              nb::handle weight, nb::handle bias, nb::handle layout, bool below_autograd,
-             nb::handle target, nb::handle saved_input) {
+             nb::handle needs, const nb::kwargs& others) {
             return surviving_exit([&] {
-              return run(self, {source, indices, weight, bias, out, layout, below_autograd, target,
-                                saved_input});
+              return run(self, {source, indices, weight, bias, others, out, needs, layout,
+                                below_autograd});
             });
           },
           any("source"), any_or_none("out"), any_or_none("indices"), any_or_none("weight"),
           any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false,
-          any_or_none("target"), any_or_none("saved_input"))
+          any_or_none("needs"), "operands"_a)
       .def(
           "pack_weight",
           [](const BoundPlan& self, nb::handle weight) {
@@ -223,9 +225,10 @@ void define_plan(nb::module_& module) {
       .def("explain", [](const BoundPlan& self) { return to_python(self.plan.explain()); })
       .def_prop_ro("operator",
                    [](const BoundPlan& self) { return BoundOperator{self.plan.problem().op}; })
-      .def_prop_ro("problem", problem_of)
+      .def_prop_ro("problem", problem_to_dict)
       .def_prop_ro("template",
                    [](const BoundPlan& self) { return to_python(self.plan.template_name()); })
+      .def_prop_ro("tuned", [](const BoundPlan& self) { return self.plan.is_tuned(); })
       .def_prop_ro("facts", [](const BoundPlan& self) { return to_dict(self.plan.facts()); })
       .def_prop_ro("refusals",
                    [](const BoundPlan& self) {

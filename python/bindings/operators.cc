@@ -122,19 +122,14 @@ class Reader {
       read(name, mode);
       return mode;
     };
-    nb::object names = nb::borrow(argument.value);
-    if (nb::isinstance<nb::str>(names) && read_text(argument).find(',') != std::string_view::npos) {
-      nb::list items;
-      for (const std::string_view item : split_at_commas(read_text(argument)))
-        items.append(to_python(item));
-      names = std::move(items);
+    if (!nb::isinstance<nb::str>(argument.value)) {
+      option.op.modes = read_per_axis<Mode>(argument, read_mode);
+      return;
     }
-    const PerAxis<Mode> modes = read_per_axis<Mode>(argument.with(names), read_mode);
-    if (modes.axes() > 0) {
-      option.op.modes = modes;
-    } else {
-      option.op.mode = read_mode(argument);
-    }
+    const std::string_view text = read_text(argument);
+    set_modes(option, text, [&](std::string_view name) {
+      return name == text ? read_mode(argument) : read_mode(argument.with(to_python(name)));
+    });
   }
   template <class Enumeration>
     requires std::is_enum_v<Enumeration>

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "arrays.h"
-#include "cpu/openmp.h"
+#include "cpu/engine/openmp.h"
 #include "ops/messages.h"
 
 namespace tilefold::python {

@@ -45,8 +45,8 @@ def run(
     bias: object = None,
     layout: Layout | None = None,
     below_autograd: bool = False,
-    target: object = None,
-    saved_input: object = None,
+    needs: Sequence[bool] | None = None,
+    **operands: object,
 ) -> Any:
     """Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh result.
 
@@ -123,8 +123,8 @@ class Plan:
         bias: object = None,
         layout: Layout | None = None,
         below_autograd: bool = False,
-        target: object = None,
-        saved_input: object = None,
+        needs: Sequence[bool] | None = None,
+        **operands: object,
     ) -> Any:
         """Returns what the function `run` does."""
 
@@ -136,6 +136,8 @@ class Plan:
     def problem(self) -> dict[str, Any]: ...
     @property
     def template(self) -> str: ...
+    @property
+    def tuned(self) -> bool: ...
     @property
     def facts(self) -> dict[str, Any]: ...
     @property

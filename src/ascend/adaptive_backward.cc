@@ -3,7 +3,7 @@
 
 #include "ascend/adaptive_tiles.h"
 #include "ascend/policy.h"
-#include "simt/paths.h"
+#include "portable/paths.h"
 
 namespace tilefold::ascend {
 namespace {
@@ -144,7 +144,7 @@ Admission admit_simt(const Request& request) {
   constexpr int64_t kThreads = 1024;
   const Profile profile = Profile::of(request);
   const Images images = Images::of(request.work);
-  std::vector<Fact> facts{{"path", std::string(simt::path_name(request.work))},
+  std::vector<Fact> facts{{"path", std::string(portable::path_name(request.work))},
                           {"threads_per_core", kThreads},
                           {"data_cache_bytes", int64_t{131072}},
                           index_width(images)};

@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "cpu/engine/scratch.h"
 #include "cpu/policy.h"
-#include "cpu/scratch.h"
 
 namespace tilefold::ascend {
 namespace {
@@ -35,7 +35,9 @@ Admitted with_kernel(Decision cpu, const char* tiling, std::vector<Fact> facts) 
 // tiles of its own.
 std::shared_ptr<const Kernel> kernel_with_tile(std::string_view name, const Request& request,
                                                const TileSize& size) {
-  const Admission admission = cpu::admit_with_tile(name, on_this_machine(request), size);
+  Request tiled = on_this_machine(request);
+  tiled.tile = size;
+  const Admission admission = cpu::admit_named(name, tiled);
   const auto* admitted = std::get_if<Admitted>(&admission);
   if (admitted == nullptr) return nullptr;
   std::vector<int64_t> kept(kTileAxes);
@@ -70,11 +72,6 @@ class CoreShares final : public Kernel {
       for (int64_t core = some.begin; core < some.end; ++core) {
         const Buffers own{.source = share_of(buffers.source, *source_step, core),
                           .result = share_of(buffers.result, *result_step, core),
-                          .indices = {},
-                          .weight = {},
-                          .bias = {},
-                          .target = {},
-                          .saved_input = {},
                           .device = buffers.device};
         shares_[core + 1 < cores ? 0 : 1].kernel->run(own, {.threads = 1});
       }

@@ -1,104 +1,88 @@
-// The CPU policy: of the templates that admit a piece of work, the cheapest.
+// The CPU policy: each kind of work's templates. Of those that admit a call, the cheapest is taken,
+// and of two with the same price the earlier.
 #include "cpu/policy.h"
 
-#include <algorithm>
 #include <array>
 
-#include "cpu/convolution/templates.h"
-#include "cpu/decision/planning.h"
-#include "cpu/folding/general.h"
-#include "cpu/folding/templates.h"
-#include "cpu/gradients/templates.h"
-#include "cpu/image/templates.h"
-#include "cpu/machine.h"
-#include "cpu/match/planning.h"
-#include "cpu/resample/planning/templates.h"
-#include "cpu/scatter/planning.h"
-#include "cpu/simt_template.h"
+#include "cpu/engine/machine.h"
+#include "cpu/kernels/convolution/few_inputs.h"
+#include "cpu/kernels/convolution/folding/templates.h"
+#include "cpu/kernels/convolution/gradients/templates.h"
+#include "cpu/kernels/convolution/phases.h"
+#include "cpu/kernels/convolution/positions.h"
+#include "cpu/kernels/decision/planning.h"
+#include "cpu/kernels/image/templates.h"
+#include "cpu/kernels/max_backward/match/planning.h"
+#include "cpu/kernels/max_backward/scatter/planning.h"
+#include "cpu/kernels/resample/planning/templates.h"
+#include "cpu/kernels/simt_template.h"
 #include "ops/overloaded.h"
 
 namespace tilefold::cpu {
 namespace {
 
-struct TiledTemplate {
-  Template own_tile;
-  Admission (*admit)(const Request&, const GivenTile&);
+using convolution::admit_layer;
+using gradients::admit_all;
+using Standing = Template::Standing;
+using Templates = std::span<const Template>;
+
+constexpr Template kResampling[]{
+    {"gather_all_hw", admit_gather_all_hw},
+    {"gather_cut_h", admit_gather_cut_h},
+    {"rows", admit_rows},
+    {"channels_last", admit_channels_last},
+    {"small_window", admit_small_window},
+    {"big_window", admit_big_window},
+    {"match", match::admit},
+    {"scatter", admit_scatter},
+    {"simt", admit_simt, Standing::last_resort},
+};
+constexpr Template kConvolution[]{
+    {"phases", admit_layer<convolution::admit_phases>},
+    {"n2h", admit_layer<convolution::admit_n2h>},
+    {"depthwise", admit_layer<convolution::admit_depthwise>},
+    {"positions", admit_layer<convolution::admit_positions>},
+    {"few_inputs", admit_layer<convolution::admit_few_inputs>},
+    {"simt", admit_simt, Standing::plain},
+};
+constexpr Template kGradients[]{
+    {"phases", admit_all<admit_layer<convolution::admit_phases>>},
+    {"n2h", admit_all<admit_layer<convolution::admit_n2h>>},
+    {"depthwise", admit_all<admit_layer<convolution::admit_depthwise>>},
+    {"general", admit_all<gradients::admit_general>, Standing::plain},
+};
+constexpr Template kResizedConvolution[]{
+    {"folded", folding::admit_folded},
+    {"plain", folding::admit_plain},
+    {"general", folding::admit_general, Standing::plain},
+};
+constexpr Template kDecisions[]{
+    {"strips", decision::admit_strips},
+    {"compare", decision::admit_compare},
+    {"big_window", decision::admit_big_window},
+    {"simt", decision::admit_simt, Standing::last_resort},
+};
+constexpr Template kImages[]{
+    {"fixed_point", image::admit_fixed_point},
+    {"general", image::admit_general, Standing::plain},
 };
 
-template <auto kAdmit>
-constexpr TiledTemplate tiled(std::string_view name) {
-  return {{name, [](const Request& request) { return kAdmit(request, std::nullopt); }}, kAdmit};
-}
-
-Admission admit_simt(const Request& request, const GivenTile& /*tile*/) {
-  return simt::admit(request);
-}
-
-// Of two with the same price, the earlier is taken.
-constexpr std::array kResamplingTemplates{
-    tiled<admit_gather_all_hw>("gather_all_hw"),
-    tiled<admit_gather_cut_h>("gather_cut_h"),
-    tiled<admit_rows>("rows"),
-    tiled<admit_channels_last>("channels_last"),
-    tiled<admit_small_window>("small_window"),
-    tiled<admit_big_window>("big_window"),
-    tiled<match::admit>("match"),
-    tiled<admit_scatter>("scatter"),
-    tiled<admit_simt>("simt"),
-};
-
-std::vector<Template> resampling_templates() {
-  std::vector<Template> templates;
-  templates.reserve(kResamplingTemplates.size());
-  for (const TiledTemplate& row : kResamplingTemplates) templates.push_back(row.own_tile);
-  return templates;
-}
-
-std::vector<Template> templates_for_convolution() {
-  const std::span<const Template> vectorized = convolution_templates();
-  std::vector<Template> templates(vectorized.begin(), vectorized.end());
-  templates.push_back({"simt", simt::admit});
-  return templates;
-}
-
-// The price of `simt` leaves out its tables and its cache misses, so it holds only for small calls.
-Decision avoid_simt(std::vector<Template> templates, const Request& request, Decision by_price) {
-  static constexpr int64_t kSmallCall = 8192;
-  const auto admits = [&](const Template& other) {
-    return std::holds_alternative<Admitted>(other.admit(request));
-  };
-  if (greater(request.work.source_elements(), request.work.result_elements()) <= kSmallCall ||
-      std::none_of(templates.begin(), templates.end() - 1, admits)) {
-    return by_price;
-  }
-  templates.back().admit = [](const Request&) -> Admission {
-    return decline("is the last resort for a call of more than {} elements", kSmallCall);
-  };
-  return choose(templates, Choice::cheapest, request, {});
+Templates templates_for(const Work& work) {
+  const bool forward = work.direction == Direction::forward;
+  return std::visit(
+      Overloaded{
+          [](const OneOf<WeightedSum, Maximum> auto&) { return Templates(kResampling); },
+          [&](const Convolution&) {
+            return forward ? Templates(kConvolution) : Templates(kGradients);
+          },
+          [](const ResizedConvolution&) { return Templates(kResizedConvolution); },
+          [](const OneOf<ResizedDecision, ResizedLoss> auto&) { return Templates(kDecisions); },
+          [](const ImageResize&) { return Templates(kImages); }},
+      work.kind);
 }
 
 Decision decide(const Request& request, std::string_view forced_template) {
-  static const std::vector<Template> for_resampling = resampling_templates();
-  static const std::vector<Template> for_convolution = templates_for_convolution();
-  static constexpr std::array kForResizedConvolution{Template{"folded", folding::admit_folded},
-                                                     Template{"plain", folding::admit_plain},
-                                                     Template{"general", folding::admit_general}};
-  using Templates = std::span<const Template>;
-  const Templates templates = std::visit(
-      Overloaded{
-          [](const OneOf<WeightedSum, Maximum> auto&) { return Templates(for_resampling); },
-          [](const ImageResize&) { return image::templates(); },
-          [](const OneOf<ResizedDecision, ResizedLoss> auto&) { return decision::templates(); },
-          [&](const Convolution&) {
-            const bool forward = request.work.direction == Direction::forward;
-            return forward ? Templates(for_convolution) : gradients::templates();
-          },
-          [](const ResizedConvolution&) { return Templates(kForResizedConvolution); }},
-      request.work.kind);
-  Decision decision = choose(templates, Choice::cheapest, request, forced_template);
-  const bool resamples = request.work.maps() != nullptr;
-  if (!resamples || !forced_template.empty() || decision.template_name != "simt") return decision;
-  return avoid_simt({templates.begin(), templates.end()}, request, std::move(decision));
+  return choose(templates_for(request.work), Choice::cheapest, request, forced_template);
 }
 
 }  // namespace
@@ -106,10 +90,9 @@ Decision decide(const Request& request, std::string_view forced_template) {
 const Backend kBackend{
     .name = "cpu", .runs_on = Device::Kind::cpu, .figures = machine_figures, .decide = decide};
 
-Admission admit_with_tile(std::string_view template_name, const Request& request,
-                          const std::optional<TileSize>& tile) {
-  for (const TiledTemplate& row : kResamplingTemplates) {
-    if (row.own_tile.name == template_name) return row.admit(request, tile);
+Admission admit_named(std::string_view template_name, const Request& request) {
+  for (const Template& candidate : templates_for(request.work)) {
+    if (candidate.name == template_name) return candidate.admit(request);
   }
   return decline("the CPU has no template {}", template_name);
 }

@@ -2,6 +2,7 @@
 
 namespace tilefold::cuda {
 
-template void launch_lanes<BFloat16>(const lanes::Launch&, std::byte*, const DeviceLauncher&);
+template void launch_lanes<BFloat16>(const portable::lanes::Launch&, std::byte*,
+                                     const DeviceLauncher&);
 
 }  // namespace tilefold::cuda

@@ -6,12 +6,12 @@
 #include <cstddef>
 #include <string_view>
 
-#include "simt/lanes/launch.h"
-#include "simt/team.h"
+#include "cuda/lanes/launch.h"
+#include "portable/team.h"
 
 namespace tilefold::cuda {
 
-using simt::kBlockThreads;
+using portable::kBlockThreads;
 
 // The blocks that must fit on a multiprocessor, which caps a thread's registers. Left to itself,
 // ptxas spills a few to fit one block more. A file that launches a body may say otherwise for it.
@@ -39,7 +39,7 @@ template <class Body>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Body>)
     run_teams(const __grid_constant__ Body body, int64_t first_block) {
   __shared__ typename Body::Partial partials[kBlockThreads];
-  simt::run_block(body, first_block + blockIdx.x, partials, InStep());
+  portable::run_block(body, first_block + blockIdx.x, partials, InStep());
 }
 
 template <class Body>
@@ -68,7 +68,7 @@ struct DeviceLauncher {
 
   template <class Body>
   void teams(const Body& body) const {
-    start(run_teams<Body>, body, simt::team_blocks(body));
+    start(run_teams<Body>, body, portable::team_blocks(body));
   }
 
   template <class Body>
@@ -92,12 +92,12 @@ struct DeviceLauncher {
 };
 
 // Each is defined in a file of its own, so that they compile side by side.
-void launch_fills(const simt::TaskSchedule& schedule, int64_t slab, std::byte* tables, bool wide,
-                  const DeviceLauncher& launcher);
-void launch_tasks(const simt::TaskSchedule& schedule, const Buffers& buffers, bool wide,
+void launch_fills(const portable::TaskSchedule& schedule, int64_t slab, std::byte* tables,
+                  bool wide, const DeviceLauncher& launcher);
+void launch_tasks(const portable::TaskSchedule& schedule, const Buffers& buffers, bool wide,
                   int64_t slab, const std::byte* tables, const DeviceLauncher& launcher);
 template <class Element>
-void launch_lanes(const simt::lanes::Launch& launch, std::byte* scratch,
+void launch_lanes(const portable::lanes::Launch& launch, std::byte* scratch,
                   const DeviceLauncher& launcher);
 
 }  // namespace tilefold::cuda

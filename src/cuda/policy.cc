@@ -10,15 +10,15 @@
 #include "cuda/runtime.h"
 #include "ops/messages.h"
 #include "ops/overloaded.h"
-#include "simt/decision/dispatch.h"
+#include "portable/decision/dispatch.h"
 
 namespace tilefold::cuda {
 namespace {
 
-namespace lanes = simt::lanes;
-using simt::kBlockThreads;
-using simt::kPackBytes;
-using simt::kWarpThreads;
+namespace lanes = portable::lanes;
+using portable::kBlockThreads;
+using portable::kPackBytes;
+using portable::kWarpThreads;
 
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;  // The least that a device reads from its memory.
@@ -41,7 +41,7 @@ std::byte* workspace_for(std::string_view name, const Buffers& buffers, const Ru
 class DeviceKernel final : public Kernel {
  public:
   // A program leaves misaligned elements and far strides to the general bodies.
-  DeviceKernel(const simt::TaskSchedule& general, std::optional<lanes::Program> program)
+  DeviceKernel(const portable::TaskSchedule& general, std::optional<lanes::Program> program)
       : general_(general), program_(std::move(program)), needed_bytes_(general.table_bytes) {
     if (program_) {
       needed_bytes_ = greater(needed_bytes_, usual().table_bytes + program_->scratch_bytes());
@@ -69,7 +69,7 @@ class DeviceKernel final : public Kernel {
 
  private:
   // The schedule of a run on aligned tensors with ordinary strides.
-  const simt::TaskSchedule& usual() const { return program_ ? program_->schedule : general_; }
+  const portable::TaskSchedule& usual() const { return program_ ? program_->schedule : general_; }
 
   Job job_for(const Buffers& buffers) const {
     const bool wide = usual().is_wide_for(buffers);
@@ -77,14 +77,14 @@ class DeviceKernel final : public Kernel {
     return {usual(), program_ ? &*program_ : nullptr, wide, carried_.get(), kept_.get()};
   }
 
-  simt::TaskSchedule general_;
+  portable::TaskSchedule general_;
   std::optional<lanes::Program> program_;
   int64_t needed_bytes_;
   std::unique_ptr<const lanes::LaunchTables> carried_;
   std::unique_ptr<KeptTables> kept_;
 };
 
-Admitted admitted(std::vector<Fact> facts, const simt::TaskSchedule& general,
+Admitted admitted(std::vector<Fact> facts, const portable::TaskSchedule& general,
                   std::optional<lanes::Program> program = std::nullopt) {
   auto kernel = std::make_shared<DeviceKernel>(general, std::move(program));
   facts.push_back({"tables_in", kernel->tables_place()});
@@ -95,9 +95,9 @@ class DecisionKernel final : public Kernel {
  public:
   explicit DecisionKernel(const Work& work)
       : work_(work),
-        needed_bytes_(work.dtype == DType::float64 ? simt::decision::workspace_bytes<double>(work)
-                                                   : simt::decision::workspace_bytes<float>(work)) {
-  }
+        needed_bytes_(work.dtype == DType::float64
+                          ? portable::decision::workspace_bytes<double>(work)
+                          : portable::decision::workspace_bytes<float>(work)) {}
 
   std::size_t workspace_bytes() const override { return needed_bytes_ + kPackBytes; }
 
@@ -129,11 +129,11 @@ Admission admit_lanes(const Request& request) {
   if (auto* reason = std::get_if<std::string>(&offer)) return Declined{std::move(*reason)};
   const auto& program = std::get<lanes::Program>(offer);
   if (!kForced && !program.drawback.empty()) return Declined{program.drawback};
-  return admitted(program.facts(), simt::TaskSchedule(request.work, {}), program);
+  return admitted(program.facts(), portable::TaskSchedule(request.work, {}), program);
 }
 
-Admitted admit_with(const Work& work, const std::optional<simt::Team>& team) {
-  const simt::TaskSchedule schedule(work, {.team = team});
+Admitted admit_with(const Work& work, const std::optional<portable::Team>& team) {
+  const portable::TaskSchedule schedule(work, {.team = team});
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"block_threads", int64_t{kBlockThreads}});
   facts.push_back({"threads_per_task", int64_t{team ? team->members : 1}});
@@ -194,10 +194,11 @@ template <bool kForced>
 constexpr std::array kTemplates{Template{"columns", admit_lanes<lanes::offer_columns, kForced>},
                                 Template{"tiles", admit_lanes<lanes::offer_tiles, kForced>},
                                 Template{"teams", admit_lanes<lanes::offer_teams, kForced>},
-                                Template{"big_window", admit_big_window},
-                                Template{"simt", admit_simt}};
+                                Template{"big_window", admit_big_window, Template::Standing::plain},
+                                Template{"simt", admit_simt, Template::Standing::plain}};
 
-constexpr std::array kDecisionTemplates{Template{"simt", admit_decision}};
+constexpr std::array kDecisionTemplates{
+    Template{"simt", admit_decision, Template::Standing::plain}};
 
 // Throws for work that has none.
 std::span<const Template> templates_for(const Work& work, bool is_forced) {

@@ -25,11 +25,11 @@ void check(cudaError_t status, std::string_view operator_name, int device) {
 
 namespace {
 
-void launch_program(const simt::lanes::Program& program, const Buffers& buffers, int64_t index,
-                    const simt::lanes::LaunchTables& tables, std::byte* scratch,
+void launch_program(const portable::lanes::Program& program, const Buffers& buffers, int64_t index,
+                    const portable::lanes::LaunchTables& tables, std::byte* scratch,
                     const DeviceLauncher& launcher) {
-  const simt::lanes::Launch launch(program, buffers, index, tables);
-  simt::lanes::with_element_type(
+  const portable::lanes::Launch launch(program, buffers, index, tables);
+  portable::lanes::with_element_type(
       program, [&](auto element) { launch_lanes<decltype(element)>(launch, scratch, launcher); });
 }
 
@@ -95,7 +95,7 @@ void require_device(std::string_view operator_name, int index) {
 }
 
 void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* stream) {
-  const simt::TaskSchedule& schedule = job.schedule;
+  const portable::TaskSchedule& schedule = job.schedule;
   const DeviceLauncher launcher{schedule.work.operator_name, buffers.device.index,
                                 static_cast<cudaStream_t>(stream)};
   const DeviceScope scope(launcher);
@@ -109,7 +109,7 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
   };
   const auto run = [&](const std::byte* tables, int64_t slab = 0) {
     if (job.program != nullptr) {
-      launch_program(*job.program, buffers, slab, simt::lanes::LaunchTables(tables), scratch,
+      launch_program(*job.program, buffers, slab, portable::lanes::LaunchTables(tables), scratch,
                      launcher);
     } else {
       launch_tasks(schedule, buffers, job.wide, slab, tables, launcher);

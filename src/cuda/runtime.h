@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "cuda/kept_tables.h"
+#include "cuda/lanes/launch_tables.h"
+#include "cuda/lanes/program.h"
 #include "plan/kernel.h"
-#include "simt/lanes/launch_tables.h"
-#include "simt/lanes/program.h"
 
 namespace tilefold::cuda {
 
@@ -27,11 +27,11 @@ std::optional<DeviceFigures> read_device();
 void require_device(std::string_view operator_name, int index);
 
 struct Job {
-  const simt::TaskSchedule& schedule;
-  const simt::lanes::Program* program = nullptr;  // Whose schedule that is, if any's.
-  bool wide = false;                              // The general bodies run with 64-bit indices.
+  const portable::TaskSchedule& schedule;
+  const portable::lanes::Program* program = nullptr;  // Whose schedule that is, if any's.
+  bool wide = false;                                  // The general bodies run with 64-bit indices.
   // Where the plan has these tables. With neither, the run fills them in the workspace.
-  const simt::lanes::LaunchTables* carried = nullptr;
+  const portable::lanes::LaunchTables* carried = nullptr;
   KeptTables* kept = nullptr;
 };
 

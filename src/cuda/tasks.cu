@@ -1,33 +1,33 @@
 // The kernels of the `simt` and `big_window` templates, and those that fill tables.
 #include "cuda/launcher.cuh"
-#include "simt/dispatch.h"
+#include "portable/dispatch.h"
 
 namespace tilefold::cuda {
 
 template <class Element>
-constexpr int kResidentBlocks<simt::SumWidth<Element>> = sizeof(Element) == 2 ? 2 : 4;
+constexpr int kResidentBlocks<portable::SumWidth<Element>> = sizeof(Element) == 2 ? 2 : 4;
 template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<simt::SumChannels<Element, Index, kLanes>> =
-    simt::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
+constexpr int kResidentBlocks<portable::SumChannels<Element, Index, kLanes>> =
+    portable::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
 template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<simt::SumBigWindow<Element, Index, kLanes>> =
-    simt::kIsWide<Index> || kLanes > 4 ? 2 : 4;
+constexpr int kResidentBlocks<portable::SumBigWindow<Element, Index, kLanes>> =
+    portable::kIsWide<Index> || kLanes > 4 ? 2 : 4;
 template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<simt::MaximumForward<Element, Index, kLanes>> =
-    simt::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
+constexpr int kResidentBlocks<portable::MaximumForward<Element, Index, kLanes>> =
+    portable::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
 template <template <class, class> class Body, class Element>
 constexpr int kResidentBlocks<Body<Element, int64_t>> = 1;
 template <>
-constexpr int kResidentBlocks<simt::FillTables> = 1;
+constexpr int kResidentBlocks<portable::FillTables> = 1;
 
-void launch_fills(const simt::TaskSchedule& schedule, int64_t slab, std::byte* tables, bool wide,
-                  const DeviceLauncher& launcher) {
-  simt::fill_tables(schedule, slab, tables, wide, launcher);
+void launch_fills(const portable::TaskSchedule& schedule, int64_t slab, std::byte* tables,
+                  bool wide, const DeviceLauncher& launcher) {
+  portable::fill_tables(schedule, slab, tables, wide, launcher);
 }
 
-void launch_tasks(const simt::TaskSchedule& schedule, const Buffers& buffers, bool wide,
+void launch_tasks(const portable::TaskSchedule& schedule, const Buffers& buffers, bool wide,
                   int64_t slab, const std::byte* tables, const DeviceLauncher& launcher) {
-  simt::run_slab(schedule, buffers, wide, slab, tables, launcher);
+  portable::run_slab(schedule, buffers, wide, slab, tables, launcher);
 }
 
 }  // namespace tilefold::cuda

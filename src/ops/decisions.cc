@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/describe.h"
+#include "ops/operand_list.h"
 #include "ops/resize.h"
 
 namespace tilefold {
@@ -40,6 +41,7 @@ void reduce_classes(const Problem& problem, Work& work) {
     fail(work.operator_name, "input {} has no classes", to_string(problem.input_shape));
   }
   work.result_channels = 1;
+  work.output_axes = OutputAxes::without_channels;
 }
 
 int64_t largest_of(DType dtype) {
@@ -81,6 +83,7 @@ void describe(const InterpolateThreshold& options, const Problem& problem, Work&
 
 void describe(const InterpolateLabels& options, const Problem& problem, Work& work) {
   const WeightedSum resize = describe_forward_resize(options, problem, work);
+  work.takes = ElementTypes::labels;
   if (resize.is_copy()) {
     work.kind = resize;  // A lone tap wins every vote.
     return;
@@ -105,29 +108,31 @@ void describe(const InterpolateCrossEntropy& options, const Problem& problem, Wo
   }
   const WeightedSum resize = describe_resize({}, options, problem, work);
   reduce_classes(problem, work);
+  if (options.reduction != Reduction::none) work.output_axes = OutputAxes::none;
   work.kind = ResizedLoss{resize.maps, options.target_dtype, options.ignore_index,
                           options.reduction, options.label_smoothing};
 }
 
-void adopt_target(Problem& problem, const ConstTensorView& target) {
-  auto* loss = std::get_if<InterpolateCrossEntropy>(&problem.op);
-  if (loss == nullptr) return;
-  loss->target_dtype = target.dtype;
-  if (loss->size.given()) return;
+void adopt(InterpolateCrossEntropy& options, std::span<const NamedTensor> tensors,
+           Problem& problem) {
+  const ConstTensorView* target = find_tensor(tensors, kTarget);
+  if (target == nullptr) return;
+  options.target_dtype = target->dtype;
+  if (options.size.given()) return;
   const Shape& input = problem.input_shape;
   // As in PyTorch's loss, the first axis is the batch, unless the mode needs it for the classes.
   int axes = input.size() - 2;
-  if (loss->mode == Mode::bilinear || loss->mode == Mode::bicubic) axes = 2;
-  if (loss->mode == Mode::trilinear || loss->mode == Mode::tricubic) axes = 3;
-  if (loss->modes.axes() > 0) axes = loss->modes.axes();
-  if (axes < 1 || axes >= input.size() || target.shape.size() != input.size() - 1) {
+  if (options.mode == Mode::bilinear || options.mode == Mode::bicubic) axes = 2;
+  if (options.mode == Mode::trilinear || options.mode == Mode::tricubic) axes = 3;
+  if (options.modes.axes() > 0) axes = options.modes.axes();
+  if (axes < 1 || axes >= input.size() || target->shape.size() != input.size() - 1) {
     fail(name_of(problem.op),
          "input {} and target {} must have the axes (batch, classes, spatial...) and (batch, "
          "spatial...), with as many spatial axes as the mode takes",
-         to_string(input), to_string(target.shape));
+         to_string(input), to_string(target->shape));
   }
-  for (int axis = target.shape.size() - axes; axis < target.shape.size(); ++axis) {
-    loss->size.push_back(target.shape[axis]);
+  for (int axis = target->shape.size() - axes; axis < target->shape.size(); ++axis) {
+    options.size.push_back(target->shape[axis]);
   }
 }
 

@@ -1,6 +1,8 @@
 // Each operator's part in making a `Work`: checking its options and building its maps.
 #pragma once
 
+#include <array>
+#include <span>
 #include <string_view>
 
 #include "ops/messages.h"
@@ -25,8 +27,16 @@ void describe(const InterpolateCrossEntropy& options, const Problem& problem, Wo
 void describe(const ResizeImage& options, const Problem& problem, Work& work);
 void describe(const Preprocess& options, const Problem& problem, Work& work);
 
-// Leaves only this part of an image's result, and the part of its source which that reads.
-void cut_out_image(Range rows, Range columns, Work& work);
+// For operators whose plans need more of their tensors than the input's shape and type, and the
+// weight's shape. `options` are the problem's own.
+void adopt(InterpolateCrossEntropy& options, std::span<const NamedTensor> tensors,
+           Problem& problem);
+void adopt(Preprocess& options, std::span<const NamedTensor> tensors, Problem& problem);
+
+// For the kinds of work that take an `output_region`: each leaves only this part of the result, and
+// sets the size and origin of the part of the source which that reads.
+using Region = std::array<Range, kMaxSpatialAxes>;
+void cut_out(ImageResize& resize, const Region& region, Work& work);
 
 // Checks the sizes of a convolution's weight, and reads the input's shape, which needs channels.
 void read_convolution_shapes(const Problem& problem, Work& work);

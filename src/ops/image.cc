@@ -6,6 +6,7 @@
 
 #include "ops/describe.h"
 #include "ops/elements.h"
+#include "ops/operand_list.h"
 #include "ops/options.h"
 
 namespace tilefold {
@@ -35,6 +36,7 @@ Sides checked_sides(const Work& work, std::string_view argument, const Extents& 
 }
 
 void read_image_shape(const Problem& problem, Work& work) {
+  work.takes = ElementTypes::any;  // Each operator has a check of its own.
   read_input_shape(problem, work);
   if (work.source_channels < 1 || work.source_channels > kMaxImageChannels) {
     fail(work.operator_name,
@@ -252,13 +254,17 @@ void describe(const Preprocess& options, const Problem& problem, Work& work) {
   describe_normalization(options, work, resize);
 }
 
-void cut_out_image(Range rows, Range columns, Work& work) {
-  auto& resize = std::get<ImageResize>(work.kind);
+void adopt(Preprocess& /*options*/, std::span<const NamedTensor> tensors, Problem& problem) {
+  if (const ConstTensorView* output = find_tensor(tensors, kOutput)) problem.dtype = output->dtype;
+}
+
+void cut_out(ImageResize& resize, const Region& region, Work& work) {
+  const auto& [depth, rows, columns] = region;
   const int64_t width = work.result_size[2];
   cut_out(rows, resize.height, work.source_size[1]);
   cut_out(resize.flips ? Range{width - columns.end, width - columns.begin} : columns, resize.width,
           work.source_size[2]);
-  work.result_size = {1, rows.size(), columns.size()};
+  work.source_origin = {0, resize.height.source_origin, resize.width.source_origin};
 }
 
 }  // namespace tilefold

@@ -1,15 +1,17 @@
-// The tensors that a piece of work reads and writes.
+// The tensors that a piece of work reads and writes, by name.
 //
 // Max pooling of 1x3x8x8 by 2, with indices, lists:
 //
-//   role      shape     type      written
-//   source    1x3x8x8   float32   no
-//   result    1x3x4x4   float32   yes
+//   name      shape     type      written
+//   input     1x3x8x8   float32   no
+//   output    1x3x4x4   float32   yes
 //   indices   1x3x4x4   int64     yes
+//
+// Plans check a call against this list, the C API and Python take its names, and Python allocates
+// its results. So a new operand is a name here and a row in `operands_of`, and nothing else.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -17,30 +19,29 @@
 
 namespace tilefold {
 
-enum class Role : std::uint8_t {
-  source,
-  weight,
-  bias,
-  saved_indices,
-  target,
-  saved_input,
-  result,
-  indices,
-  count
-};
-inline constexpr auto kRoles = static_cast<std::size_t>(Role::count);
+inline constexpr std::string_view kInput = "input";    // Backward, the output's gradient.
+inline constexpr std::string_view kOutput = "output";  // Backward, the input's gradient.
+inline constexpr std::string_view kWeight = "weight";
+inline constexpr std::string_view kBias = "bias";
+inline constexpr std::string_view kTarget = "target";
+inline constexpr std::string_view kIndices = "indices";
+// A backward pass reads these from the forward pass.
+inline constexpr std::string_view kSavedIndices = "saved_indices";
+inline constexpr std::string_view kSavedInput = "saved_input";
+inline constexpr std::string_view kWeightGradient = "weight_gradient";
+inline constexpr std::string_view kBiasGradient = "bias_gradient";
 
-struct Operand {
-  Role role;
-  std::string_view name;  // For messages.
-  Shape shape;            // With the caller's axes.
-  DType dtype;
-  int leading_axes;  // Those before the spatial ones.
-  bool written = false;
-  bool optional = false;
-};
+inline constexpr int kMaxOperands = 8;
 
-// No role comes twice, and what is written comes last.
-std::vector<Operand> operands_of(const Work& work);
+// The input comes first and what is written last, beginning with the output.
+std::vector<OperandInfo> operands_of(const Work& work);
+
+// Null if there is none of this name.
+const ConstTensorView* find_tensor(std::span<const NamedTensor> tensors, std::string_view name);
+
+// All of a call's problem that its tensors tell, which is all but the layout. A backward pass takes
+// the input's shape from `input_shape` if that has axes.
+Problem problem_of(const Operator& op, Direction direction, std::span<const NamedTensor> tensors,
+                   const Shape& input_shape = {});
 
 }  // namespace tilefold

@@ -253,6 +253,16 @@ constexpr Names<3> names_of(OnnxResize::AspectRatio /*tag*/) {
 // The items of a list as users type it, such as "linear, nearest" or "linear,".
 std::vector<std::string_view> split_at_commas(std::string_view list);
 
+// From one name, or with commas from a name for each axis. `mode_named` throws if there is none.
+template <class Op>
+void set_modes(ModeOption<Op> option, std::string_view text, const auto& mode_named) {
+  PerAxis<Mode> modes;
+  for (const std::string_view name : split_at_commas(text)) modes.push_back(mode_named(name));
+  const bool is_list = text.find(',') != std::string_view::npos;
+  option.op.mode = is_list ? Op{}.mode : modes[0];
+  option.op.modes = is_list ? modes : PerAxis<Mode>{};
+}
+
 // The operator of this name, with every option at its default. Throws if there is none.
 const Operator& operator_named(std::string_view name);
 

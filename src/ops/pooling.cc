@@ -95,6 +95,7 @@ Maximum maximum_of(const AxisMaps& windows, bool return_indices, IndexFormat for
 }  // namespace
 
 void describe(const AvgPool& pool, const Problem& problem, Work& work) {
+  work.takes = ElementTypes::summed;
   const bool overridden = pool.divisor_override != 0;
   const Divisor counted = pool.count_include_pad ? Divisor::padded_taps : Divisor::real_taps;
   work.kind =
@@ -103,16 +104,19 @@ void describe(const AvgPool& pool, const Problem& problem, Work& work) {
 }
 
 void describe(const AdaptiveAvgPool& pool, const Problem& problem, Work& work) {
+  work.takes = ElementTypes::summed;
   work.kind =
       WeightedSum{.maps = adaptive_windows(pool.output_size, problem, work, Divisor::real_taps)};
 }
 
 void describe(const MaxPool& pool, const Problem& problem, Work& work) {
+  work.takes = ElementTypes::ordered;
   const AxisMaps windows = fixed_windows(pool, problem, work, Divisor::one);
   work.kind = maximum_of(windows, pool.return_indices, pool.index_format, work);
 }
 
 void describe(const AdaptiveMaxPool& pool, const Problem& problem, Work& work) {
+  work.takes = ElementTypes::ordered;
   const AxisMaps windows = adaptive_windows(pool.output_size, problem, work, Divisor::one);
   work.kind = maximum_of(windows, pool.return_indices, IndexFormat::plane, work);
 }

@@ -124,6 +124,7 @@ void check_options(const Interpolate& resize, const Work& work) {
 void describe(const Interpolate& resize, const Problem& problem, Work& work) {
   check_options(resize, work);
   read_input_shape(problem, work);
+  work.takes = is_nearest(resize) ? ElementTypes::any : ElementTypes::summed;
   Work summed = work;  // The coordinates are as precise as the sums.
   summed.dtype = sum_dtype(work.dtype);
   work.kind = resize_sum(resize, summed);

@@ -6,8 +6,8 @@
 #include "ops/decisions.h"
 #include "ops/describe.h"
 #include "ops/elements.h"
+#include "ops/options.h"
 #include "ops/overloaded.h"
-#include "ops/resize.h"
 
 namespace tilefold {
 namespace {
@@ -22,16 +22,10 @@ Shape shape_of(const Work& work, int64_t channels, const Sizes& size) {
 
 // The shape of the forward pass's output.
 Shape output_shape_of(const Work& work, int64_t channels, const Sizes& size) {
-  const auto* loss = std::get_if<ResizedLoss>(&work.kind);
-  const auto* decision = std::get_if<ResizedDecision>(&work.kind);
-  if (loss != nullptr && loss->reduction != Reduction::none) return {};
-  if (loss != nullptr || (decision != nullptr && decision->rule == ResizedDecision::Rule::argmax)) {
-    return shape_without_channels(work, size);
-  }
-  return shape_of(work, channels, size);
+  if (work.output_axes == OutputAxes::none) return {};
+  return work.output_axes == OutputAxes::all ? shape_of(work, channels, size)
+                                             : shape_without_channels(work, size);
 }
-
-bool is_image(const Work& work) { return std::holds_alternative<ImageResize>(work.kind); }
 
 void read_sizes(const AxisMaps& maps, Work& work) {
   for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
@@ -60,7 +54,7 @@ Work describe_forward(const Problem& problem) {
   std::visit([&](const auto& op) { describe(op, problem, work); }, problem.op);
   const AxisMaps* maps = work.maps();
   if (maps != nullptr) read_sizes(*maps, work);
-  if ((maps != nullptr || is_image(work)) && !problem.weight_shape.empty()) {
+  if (signature_of_any(problem.op).weight == WeightOrder::none && !problem.weight_shape.empty()) {
     fail(work.operator_name, "takes no weight");
   }
   check_elements(work, "input", shape_of(work, work.source_channels, work.source_size));
@@ -71,22 +65,22 @@ Work describe_forward(const Problem& problem) {
   return work;
 }
 
-void check_dtype(const Problem& problem, const Work& work) {
-  if (std::holds_alternative<InterpolateLabels>(problem.op)) {
-    if (is_integer(work.dtype) || work.dtype == DType::boolean) return;
+void check_dtype(const Work& work) {
+  const DType dtype = work.dtype;
+  const ElementTypes takes =
+      work.direction == Direction::forward ? work.takes : ElementTypes::floats;
+  if (takes == ElementTypes::labels) {
+    if (is_integer(dtype) || dtype == DType::boolean) return;
     fail<TypeError>(work.operator_name, "takes labels of an integer type or bool, got {}",
-                    name_of(work.dtype));
+                    name_of(dtype));
   }
-  if (is_float(work.dtype) || is_image(work)) return;
-  const auto* resize = std::get_if<Interpolate>(&problem.op);
-  const bool forward = work.direction == Direction::forward;
+  if (is_float(dtype) || takes == ElementTypes::any) return;
   std::string_view others;
-  if (forward && (resize != nullptr || std::holds_alternative<AvgPool>(problem.op) ||
-                  std::holds_alternative<AdaptiveAvgPool>(problem.op))) {
-    if (is_summed_integer(work.dtype) || (resize != nullptr && is_nearest(*resize))) return;
+  if (takes == ElementTypes::summed) {
+    if (is_summed_integer(dtype)) return;
     others = "int8, uint8, int16, uint16, int32, ";
-  } else if (forward && std::holds_alternative<Maximum>(work.kind)) {
-    if (work.dtype != DType::complex64) return;
+  } else if (takes == ElementTypes::ordered) {
+    if (dtype != DType::complex64) return;
     others = "bool, an integer type, ";
   }
   fail<TypeError>(work.operator_name,
@@ -96,31 +90,49 @@ void check_dtype(const Problem& problem, const Work& work) {
                   name_of(work.dtype));
 }
 
-void cut_out(const Problem& problem, Work& work) {
-  const PerAxis<Range>& region = problem.output_region;
-  AxisMaps* maps = work.maps();
-  // The gradients of a folded convolution are taken in slabs, which needs its map's backward pass.
-  const bool has_parts =
-      work.direction == Direction::forward || std::holds_alternative<InterpolateTaps>(problem.op);
-  if ((maps == nullptr && !is_image(work)) || !has_parts ||
-      std::holds_alternative<ResizedLoss>(work.kind)) {
-    fail(work.operator_name, "output_region is for the forward pass of pooling and resize");
+void cut_out(OneOf<WeightedSum, Maximum, ResizedDecision> auto& /*kind*/, const Region& region,
+             Work& work) {
+  for (int slot = 0; AxisMap& map : *work.maps()) {
+    map = map.restricted_to(region[slot]);
+    work.source_size[slot] = map.source_size;
+    work.source_origin[slot++] = map.source_origin;
   }
-  if (region.axes() != 0 && region.axes() != work.spatial_axes) {
-    fail(work.operator_name, "output_region has {} ranges for {} spatial axes", region.axes(),
+}
+
+Region checked_region(const PerAxis<Range>& given, const Work& work) {
+  if (given.axes() != 0 && given.axes() != work.spatial_axes) {
+    fail(work.operator_name, "output_region has {} ranges for {} spatial axes", given.axes(),
          work.spatial_axes);
   }
+  Region region{{{0, 1}, {0, 1}, {0, 1}}};
   for (int axis = 0; axis < work.spatial_axes; ++axis) {
     const int slot = slot_of(work, axis);
-    const Range range = region[axis];
+    const Range range = region[slot] = given[axis];
     if (range.begin < 0 || range.begin > range.end || range.end > work.result_size[slot]) {
       fail(work.operator_name, "output_region [{}, {}) must lie within the output's [0, {})",
            range.begin, range.end, work.result_size[slot]);
     }
-    if (maps != nullptr) (*maps)[slot] = (*maps)[slot].restricted_to(range);
   }
-  if (maps == nullptr) return cut_out_image(region[0], region[1], work);
-  read_sizes(*maps, work);
+  return region;
+}
+
+void cut_out_region(const Problem& problem, Work& work) {
+  // The gradients of a folded convolution are taken in slabs, which needs its map's backward pass.
+  const bool has_parts =
+      work.direction == Direction::forward || std::holds_alternative<InterpolateTaps>(problem.op);
+  std::visit(
+      [&](auto& kind) {
+        if constexpr (requires { cut_out(kind, Region{}, work); }) {
+          if (has_parts) {
+            const Region region = checked_region(problem.output_region, work);
+            cut_out(kind, region, work);
+            work.result_size = {region[0].size(), region[1].size(), region[2].size()};
+            return;
+          }
+        }
+        fail(work.operator_name, "output_region is for the forward pass of pooling and resize");
+      },
+      work.kind);
 }
 
 }  // namespace
@@ -130,32 +142,23 @@ bool WeightedSum::is_copy() const {
 }
 
 const AxisMaps* Work::maps() const {
-  using Answer = const AxisMaps*;
-  return std::visit(
-      Overloaded{
-          [](const WeightedSum& sum) { return &sum.maps; },
-          [](const Maximum& maximum) { return &maximum.windows; },
-          [](const OneOf<ResizedDecision, ResizedLoss> auto& reduced) { return &reduced.resize; },
-          [](const OneOf<Convolution, ResizedConvolution, ImageResize> auto&) { return Answer(); }},
-      kind);
+  if (const auto* sum = std::get_if<WeightedSum>(&kind)) return &sum->maps;
+  if (const auto* maximum = std::get_if<Maximum>(&kind)) return &maximum->windows;
+  if (const auto* decision = std::get_if<ResizedDecision>(&kind)) return &decision->resize;
+  const auto* loss = std::get_if<ResizedLoss>(&kind);
+  return loss != nullptr ? &loss->resize : nullptr;
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): this work is not const.
 AxisMaps* Work::maps() { return const_cast<AxisMaps*>(std::as_const(*this).maps()); }
 
 std::optional<Reducer> Work::reducer() const {
-  using Answer = std::optional<Reducer>;
-  return std::visit(
-      Overloaded{[](const WeightedSum& sum) -> Answer {
-                   return sum.is_copy() ? Reducer::copy : Reducer::sum;
-                 },
-                 [&](const Maximum& maximum) -> Answer {
-                   if (direction == Direction::backward) return Reducer::winners;
-                   return maximum.with_indices ? Reducer::indexed_maximum : Reducer::maximum;
-                 },
-                 [](const OneOf<Convolution, ResizedConvolution, ResizedDecision, ResizedLoss,
-                                ImageResize> auto&) { return Answer(); }},
-      kind);
+  if (const auto* sum = std::get_if<WeightedSum>(&kind))
+    return sum->is_copy() ? Reducer::copy : Reducer::sum;
+  const auto* maximum = std::get_if<Maximum>(&kind);
+  if (maximum == nullptr) return std::nullopt;
+  if (direction == Direction::backward) return Reducer::winners;
+  return maximum->with_indices ? Reducer::indexed_maximum : Reducer::maximum;
 }
 
 Shape Work::source_shape() const {
@@ -170,7 +173,7 @@ Shape Work::result_shape() const {
 
 Work make_work(const Problem& problem) {
   Work work = describe_forward(problem);
-  check_dtype(problem, work);
+  check_dtype(work);
   if (work.direction == Direction::backward) {
     std::swap(work.source_size, work.result_size);
     std::swap(work.source_channels, work.result_channels);
@@ -178,7 +181,7 @@ Work make_work(const Problem& problem) {
       for (AxisMap& map : sum->maps) map = map.transpose();
     }
   }
-  if (problem.output_region.given()) cut_out(problem, work);
+  if (problem.output_region.given()) cut_out_region(problem, work);
   return work;
 }
 

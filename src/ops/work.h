@@ -123,6 +123,18 @@ enum class Reducer : std::uint8_t {
   winners,  // A maximum's backward pass: the sum of the taps whose saved index names the result.
 };
 
+// What a forward pass takes. Every backward pass takes only floats.
+enum class ElementTypes : std::uint8_t {
+  floats,
+  summed,   // Those, and the integers of `is_summed_integer`.
+  ordered,  // All but complex numbers.
+  labels,   // Integers and bool.
+  any,
+};
+
+// Of the forward pass's output.
+enum class OutputAxes : std::uint8_t { all, without_channels, none };
+
 struct Work {
   std::string_view operator_name;  // For messages only.
   DType dtype = DType::float32;
@@ -135,14 +147,16 @@ struct Work {
   int64_t result_channels = 1;  // 1 if the result has no such axis.
   Sizes source_size{1, 1, 1};
   Sizes result_size{1, 1, 1};
-  // Tell the kinds apart with `std::visit`, so that a new one fails to compile where it is missed.
+  Sizes source_origin{};  // In the whole input, if the problem has an `output_region`.
+  ElementTypes takes = ElementTypes::floats;
+  OutputAxes output_axes = OutputAxes::all;
   std::variant<WeightedSum, Maximum, Convolution, ResizedConvolution, ResizedDecision, ResizedLoss,
                ImageResize>
       kind;
 
   int64_t source_elements() const { return batch * source_channels * product(source_size); }
   int64_t result_elements() const { return batch * result_channels * product(result_size); }
-  // Null for both kinds of convolution, and for images.
+  // Null unless the work is a map for each axis, and at most a reduction over the channels.
   const AxisMaps* maps() const;
   AxisMaps* maps();
   // None unless it is a `WeightedSum` or a `Maximum`.
@@ -157,9 +171,6 @@ std::string_view name_of(const Operator& op);
 
 // Needs only the ranks of the shapes. Throws if the arguments disagree, or leave it open.
 int spatial_axes_of(const Problem& problem);
-
-// Gives a loss the size and type of its target. The shapes have their channels first.
-void adopt_target(Problem& problem, const ConstTensorView& target);
 
 // Throws if the problem is invalid.
 Work make_work(const Problem& problem);

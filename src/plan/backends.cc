@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "ascend/policy.h"
-#include "cpu/machine.h"
+#include "cpu/engine/machine.h"
 #include "cpu/policy.h"
 #include "cuda/policy.h"
 #include "ops/messages.h"

@@ -5,8 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
+#include <utility>
 
 #include "ops/integers.h"
+#include "ops/operand_list.h"
 #include "tilefold/plan.h"
 
 namespace tilefold {
@@ -23,18 +26,38 @@ struct detail::Packing {
   virtual ~Packing() = default;
 };
 
-// Checked operands: shapes, types and devices match the work, and the result is not empty and
-// overlaps nothing. Absent ones have no data.
+// Checked operands: shapes, types and devices match the work, and no result overlaps anything.
+// Absent ones have no data. A tensor's leading axes end at axis 1: so a weight has its two axes of
+// channels first, a bias runs along axis 1, and so does the batch of a tensor without channels.
 struct Buffers {
-  Strided source;
-  Strided result;
-  Strided indices;  // int64, with the shape of the forward pass's output.
-  Strided weight;   // Its two axes of channels, then depth, height and width.
-  Strided bias;     // Along axis 1, as is a loss's weight.
-  Strided target;   // A tensor without channels has its batch along axis 1.
-  Strided saved_input;
-  const detail::Packing* packed_weight = nullptr;  // From this kernel's `pack`; replaces `weight`.
-  Device device;
+  Strided source;                                  // `kInput`
+  Strided result;                                  // `kOutput`
+  const detail::Packing* packed_weight = nullptr;  // From this kernel's `pack`; replaces `kWeight`.
+  Device device{};
+  std::array<std::pair<std::string_view, Strided>, kMaxOperands - 2> others{};
+
+  // Any other operand of operand_list.h.
+  const Strided& operator[](std::string_view name) const {
+    static constexpr Strided kAbsent;
+    for (const auto& other : others) {
+      if (other.first == name) return other.second;
+    }
+    return kAbsent;
+  }
+  // Of max pooling, in either direction.
+  const Strided& indices() const {
+    return (*this)[(*this)[kIndices].data != nullptr ? kIndices : kSavedIndices];
+  }
+
+  void set(std::string_view name, const Strided& tensor) {
+    if (name == kInput || name == kOutput) {
+      (name == kInput ? source : result) = tensor;
+      return;
+    }
+    size_t index = 0;
+    while (!others.at(index).first.empty() && others[index].first != name) ++index;
+    others[index] = {name, tensor};
+  }
 };
 
 class Kernel {

@@ -1,19 +1,16 @@
 #include "plan/operands.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
-#include <stdexcept>
 
 #include "ops/messages.h"
 
 namespace tilefold {
 namespace {
-
-std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "the CPU" : fmt::format("cuda:{}", device.index);
-}
 
 // The bytes that a tensor occupies, as axes in order of their stride.
 struct Footprint {
@@ -74,10 +71,10 @@ class Binder {
   Binder(const Work& work, Device device) : work_(work), device_(device) {}
 
   // Bind what is written last, so that it is checked against all the others.
-  Strided bind(const Operand& operand, const ConstTensorView& view) {
+  Strided bind(const OperandInfo& operand, const ConstTensorView& view) {
     const Shape& shape = operand.shape;
     const int leading = operand.leading_axes;
-    check(operand.name, view, shape, operand.dtype);
+    check(operand.description, view, shape, operand.dtype);
     const Shape strides =
         view.strides.empty() ? dense_strides(shape, Layout::channels_first) : view.strides;
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read their sources.
@@ -86,8 +83,8 @@ class Binder {
       const int slot = axis < leading ? 2 - leading + axis : Shape::kMaxRank - shape.size() + axis;
       strided.strides[slot] = shape[axis] > 1 ? strides[axis] : 0;
     }
-    record(operand.name, view, strides);
-    if (operand.written) check_newest_stands_alone(operand.name, view);
+    record(operand.description, view, strides);
+    if (operand.written) check_newest_stands_alone(operand.description, view);
     return strided;
   }
 
@@ -150,56 +147,30 @@ class Binder {
 
   const Work& work_;
   Device device_;
-  std::array<Footprint, kRoles> bound_;
+  std::array<Footprint, kMaxOperands> bound_;
   int count_ = 0;
 };
 
-void expect(const Work& work, std::string_view name, bool given, bool wanted) {
-  if (given == wanted) return;
-  fail(work.operator_name, "this call {} {}", wanted ? "needs" : "takes no", name);
-}
-
-void check_device(const detail::PlanData& plan, std::string_view name, Device device) {
-  if (device.kind == plan.runs_on) return;
-  fail(plan.work.operator_name, "{} is on {}, but a plan for platform {} runs on {}", name,
-       to_string(device), plan.platform.name(),
-       plan.runs_on == Device::Kind::cpu ? "the CPU" : "a CUDA device");
-}
-
-const Operand* find(const detail::PlanData& plan, Role role) {
-  const auto found = std::ranges::find(plan.operands, role, &Operand::role);
-  return found != plan.operands.end() ? &*found : nullptr;
-}
-
-// Where the caller gives a role's tensor, and where kernels find it.
-struct Slot {
-  std::string_view name;
-  std::optional<ConstTensorView> given;
-  Strided Buffers::* buffer;
-};
-
-Slot slot_for(Role role, const Operands& operands) {
-  switch (role) {
-    case Role::source:
-      return {"input", operands.input, &Buffers::source};
-    case Role::weight:
-      return {"weight", operands.weight, &Buffers::weight};
-    case Role::bias:
-      return {"bias", operands.bias, &Buffers::bias};
-    case Role::saved_indices:
-      return {"indices from the forward pass", operands.saved_indices, &Buffers::indices};
-    case Role::target:
-      return {"target", operands.target, &Buffers::target};
-    case Role::saved_input:
-      return {"input of the forward pass", operands.saved_input, &Buffers::saved_input};
-    case Role::result:
-      return {"output", operands.output, &Buffers::result};
-    case Role::indices:
-      return {"indices", operands.indices, &Buffers::indices};
-    case Role::count:
-      break;
+// Refuses the tensors that the list does not have, has only once, or has as results.
+void check_names(const Work& work, std::span<const OperandInfo> operands,
+                 std::span<const NamedTensor> tensors, std::string_view replaced) {
+  for (const NamedTensor& tensor : tensors) {
+    const auto operand = std::ranges::find(operands, tensor.name, &OperandInfo::name);
+    if (operand == operands.end() || tensor.name == replaced) {
+      std::vector<std::string_view> names;
+      for (const OperandInfo& listed : operands) {
+        if (listed.name != replaced) names.push_back(listed.name);
+      }
+      fail(work.operator_name, "this call takes no {}; its operands are {}", tensor.name,
+           fmt::join(names, ", "));
+    }
+    if (find_tensor(tensors, tensor.name) != &tensor.view) {
+      fail(work.operator_name, "the operand '{}' comes twice", tensor.name);
+    }
+    if (operand->written && !tensor.writable) {
+      fail(work.operator_name, "{} is written, so it needs a TensorView", tensor.name);
+    }
   }
-  throw std::logic_error("no such role");
 }
 
 // Channels-last if the channels lie closer together than the neighbours on any spatial axis.
@@ -224,43 +195,46 @@ Layout layout_of(const ConstTensorView& output, const ConstTensorView& input, in
       .value_or(layout_of(input, leading_axes).value_or(Layout::channels_first));
 }
 
-std::vector<Strided> bind_all(const Work& work, std::span<const GivenOperand> operands) {
-  Binder binder(work, Device{});
-  std::vector<Strided> bound;
-  bound.reserve(operands.size());
-  for (const auto& [operand, view] : operands) {
-    bound.push_back(view ? binder.bind(operand, *view) : Strided{});
-  }
-  return bound;
+std::string to_string(Device device) {
+  return device.kind == Device::Kind::cpu ? "the CPU" : fmt::format("cuda:{}", device.index);
 }
 
-Buffers bind_operands(const detail::PlanData& plan, const Operands& operands) {
-  const bool packed = operands.packed_weight != nullptr;
-  if (packed) expect(plan.work, "packed weight", true, !plan.problem.weight_shape.empty());
-  for (std::size_t index = 0; index < kRoles; ++index) {
-    const auto role = static_cast<Role>(index);
-    const Operand* operand = packed && role == Role::weight ? nullptr : find(plan, role);
-    if (operand != nullptr && operand->optional) continue;
-    const Slot slot = slot_for(role, operands);
-    expect(plan.work, slot.name, slot.given.has_value(), operand != nullptr);
-  }
-  check_device(plan, plan.operands.front().name, operands.input.device);
+std::vector<NamedTensor> tensors_of(const Operands& operands) {
+  std::vector<NamedTensor> tensors{{kInput, operands.input}, {kOutput, operands.output}};
+  const auto add = [&](std::string_view name, const auto& view) {
+    if (view) tensors.emplace_back(name, *view);
+  };
+  add(kWeight, operands.weight);
+  add(kBias, operands.bias);
+  add(kIndices, operands.indices);
+  add(kSavedIndices, operands.saved_indices);
+  add(kTarget, operands.target);
+  add(kSavedInput, operands.saved_input);
+  return tensors;
+}
 
-  Binder binder(plan.work, operands.input.device);
-  Buffers buffers;
-  buffers.device = operands.input.device;
-  for (const Operand& operand : plan.operands) {
-    const Slot slot = slot_for(operand.role, operands);
-    if (slot.given) buffers.*slot.buffer = binder.bind(operand, *slot.given);
+Buffers bind_operands(const Work& work, std::span<const OperandInfo> operands,
+                      std::span<const NamedTensor> tensors, std::string_view replaced) {
+  check_names(work, operands, tensors, replaced);
+  const auto require = [&](std::string_view name, std::string_view description) {
+    if (find_tensor(tensors, name) != nullptr || name == replaced) return;
+    fail(work.operator_name, "this call needs {}, but '{}' is missing", description, name);
+  };
+  for (const OperandInfo& operand : operands) {
+    if (!operand.optional)
+      require(operand.name,
+              operand.name == kSavedIndices ? "indices from the forward pass" : operand.name);
+    if (!operand.needs.empty() && find_tensor(tensors, operand.name) != nullptr)
+      require(operand.needs, operand.needs);
+  }
+  Buffers buffers{
+      .source = {}, .result = {}, .device = find_tensor(tensors, operands.front().name)->device};
+  Binder binder(work, buffers.device);
+  for (const OperandInfo& operand : operands) {
+    if (const ConstTensorView* view = find_tensor(tensors, operand.name))
+      buffers.set(operand.name, binder.bind(operand, *view));
   }
   return buffers;
-}
-
-Strided bind_weight(const detail::PlanData& plan, const ConstTensorView& weight) {
-  const Operand* operand = find(plan, Role::weight);
-  expect(plan.work, "weight to pack", true, !plan.problem.weight_shape.empty());
-  check_device(plan, operand->name, weight.device);
-  return Binder(plan.work, weight.device).bind(*operand, weight);
 }
 
 }  // namespace tilefold

@@ -2,6 +2,7 @@
 #include "tilefold/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -12,6 +13,7 @@
 #include "plan/interruption.h"
 #include "plan/operands.h"
 #include "plan/plan_data.h"
+#include "tilefold/gradients.h"
 
 namespace tilefold {
 namespace {
@@ -44,6 +46,29 @@ struct PlainCopy : detail::Packing {
   Strided copy;
 };
 
+const OperandInfo& operand_named(const detail::PlanData& plan, std::string_view name) {
+  return *std::ranges::find(plan.operands, name, &OperandInfo::name);
+}
+
+void check_device(const detail::PlanData& plan, const OperandInfo& operand, Device device) {
+  if (device.kind == plan.runs_on) return;
+  fail(plan.work.operator_name, "{} is on {}, but a plan for platform {} runs on {}",
+       operand.description, to_string(device), plan.platform.name(),
+       plan.runs_on == Device::Kind::cpu ? "the CPU" : "a CUDA device");
+}
+
+// Plans for the output's layout, and runs.
+void plan_and_run(const Operator& op, std::span<const NamedTensor> tensors, Direction direction,
+                  const RunOptions& options, const Platform& cpu) {
+  Problem problem = problem_of(op, direction, tensors);
+  const ConstTensorView& input = *find_tensor(tensors, kInput);
+  const ConstTensorView* output = find_tensor(tensors, kOutput);
+  problem.layout =
+      layout_of(output != nullptr ? *output : input, input, make_work(problem).leading_axes);
+  make_plan(problem, input.device.kind == Device::Kind::cpu ? cpu : Platform("cuda"))
+      .run(tensors, options);
+}
+
 }  // namespace
 
 Plan make_plan(const Problem& problem, const Platform& platform, std::string_view template_name) {
@@ -58,11 +83,12 @@ Plan make_plan(const Problem& problem, const Platform& platform, std::string_vie
                        .forced_template = std::string(template_name),
                        .work = work,
                        .operands = operands_of(work),
-                       .source_shape = work.source_shape(),
-                       .result_shape = work.result_shape(),
                        .runs_on = backend.runs_on,
                        .decision = {.template_name = "empty", .refusals = {}, .admitted = {}}});
-  if (std::ranges::count(plan->result_shape, 0) == 0) {
+  const auto has_results = [](const OperandInfo& operand) {
+    return operand.written && std::ranges::count(operand.shape, 0) == 0;
+  };
+  if (std::ranges::any_of(plan->operands, has_results)) {
     plan->decision = backend.decide({plan->problem, plan->work, plan->platform}, template_name);
   }
   cache_plan(plan);
@@ -71,26 +97,21 @@ Plan make_plan(const Problem& problem, const Platform& platform, std::string_vie
 
 const Problem& Plan::problem() const { return data_->problem; }
 const Platform& Plan::platform() const { return data_->platform; }
-const Shape& Plan::input_shape() const { return data_->source_shape; }
-const Shape& Plan::output_shape() const { return data_->result_shape; }
-DType Plan::output_dtype() const {
-  return std::ranges::find(data_->operands, Role::result, &Operand::role)->dtype;
-}
+const Shape& Plan::input_shape() const { return data_->operands.front().shape; }
+const Shape& Plan::output_shape() const { return operand_named(*data_, kOutput).shape; }
+DType Plan::output_dtype() const { return operand_named(*data_, kOutput).dtype; }
+const std::vector<OperandInfo>& Plan::operands() const { return data_->operands; }
+bool Plan::is_tuned() const { return data_->decision.is_tuned; }
 const std::string& Plan::template_name() const { return data_->decision.template_name; }
 const std::vector<Refusal>& Plan::refusals() const { return data_->decision.refusals; }
 const std::vector<Fact>& Plan::facts() const { return data_->decision.admitted.facts; }
 
 PerAxis<Range> Plan::input_region() const {
   const Work& work = data_->work;
-  const AxisMaps* maps = work.maps();
   PerAxis<Range> region;
   for (int axis = 0; axis < work.spatial_axes; ++axis) {
     const int slot = slot_of(work, axis);
-    int64_t origin = maps != nullptr ? (*maps)[slot].source_origin : 0;
-    if (const auto* image = std::get_if<ImageResize>(&work.kind)) {
-      origin = (axis == 0 ? image->height : image->width).source_origin;
-    }
-    region.push_back({origin, origin + work.source_size[slot]});
+    region.push_back({work.source_origin[slot], work.source_origin[slot] + work.source_size[slot]});
   }
   return region;
 }
@@ -101,7 +122,12 @@ std::size_t Plan::workspace_bytes() const {
 }
 
 PackedWeight Plan::pack_weight(const ConstTensorView& weight) const {
-  const Strided strided = bind_weight(*data_, weight);
+  if (problem().weight_shape.empty())
+    fail(data_->work.operator_name, "this call takes no weight to pack");
+  const OperandInfo& operand = operand_named(*data_, kWeight);
+  check_device(*data_, operand, weight.device);
+  const Strided strided =
+      bind_operands(data_->work, {&operand, 1}, std::array{NamedTensor(kWeight, weight)})[kWeight];
   if (data_->runs_on != Device::Kind::cpu) {
     fail(data_->work.operator_name, "weights are packed only for the CPU; pass the weight itself");
   }
@@ -114,21 +140,31 @@ PackedWeight Plan::pack_weight(const ConstTensorView& weight) const {
 
 void Plan::run(const ConstTensorView& input, const TensorView& output,
                const RunOptions& options) const {
-  run({.input = input, .output = output}, options);
+  run(std::array{NamedTensor(kInput, input), NamedTensor(kOutput, output)}, options);
 }
 
 void Plan::run(const Operands& operands, const RunOptions& options) const {
+  run(tensors_of(operands), options, operands.packed_weight);
+}
+
+void Plan::run(std::span<const NamedTensor> tensors, const RunOptions& options,
+               const PackedWeight* packed_weight) const {
   const std::string_view name = data_->work.operator_name;
   if (options.threads < 0) fail(name, "threads must not be negative, got {}", options.threads);
-  Buffers buffers = bind_operands(*data_, operands);
-  if (const PackedWeight* packed = operands.packed_weight) {
+  if (packed_weight != nullptr && problem().weight_shape.empty())
+    fail(name, "this call takes no packed weight");
+  if (const ConstTensorView* input = find_tensor(tensors, kInput))
+    check_device(*data_, operands().front(), input->device);
+  Buffers buffers =
+      bind_operands(data_->work, operands(), tensors, packed_weight != nullptr ? kWeight : "");
+  if (const PackedWeight* packed = packed_weight) {
     const detail::PlanData* owner = packed->plan_.get();
     if (owner == nullptr || owner->problem != problem() || owner->platform != platform() ||
         owner->decision.template_name != template_name()) {
       fail(name, "the weight was packed for another plan; pack it with this one");
     }
     if (const auto* plain = dynamic_cast<const PlainCopy*>(packed->packing_.get())) {
-      buffers.weight = plain->copy;
+      buffers.set(kWeight, plain->copy);
     } else {
       buffers.packed_weight = packed->packing_.get();
     }
@@ -154,19 +190,23 @@ void run(const Operator& op, const Operands& operands, Direction direction,
   if (operands.packed_weight != nullptr) {
     fail(name_of(op), "a packed weight runs through the plan that packed it");
   }
-  const bool has_kernel = signature_of_any(op).weight != WeightOrder::none;
-  Problem problem{
-      .op = op,
-      .input_shape = direction == Direction::forward ? operands.input.shape : operands.output.shape,
-      .dtype =
-          std::holds_alternative<Preprocess>(op) ? operands.output.dtype : operands.input.dtype,
-      .direction = direction,
-      .weight_shape = has_kernel && operands.weight ? operands.weight->shape : Shape{}};
-  if (operands.target) adopt_target(problem, *operands.target);
-  const int leading_axes = make_work(problem).leading_axes;
-  problem.layout = layout_of(operands.output, operands.input, leading_axes);
-  const bool on_cpu = operands.input.device.kind == Device::Kind::cpu;
-  make_plan(problem, on_cpu ? Platform() : Platform("cuda")).run(operands, options);
+  run(op, tensors_of(operands), direction, options);
+}
+
+void run(const Operator& op, std::span<const NamedTensor> tensors, Direction direction,
+         const RunOptions& options) {
+  plan_and_run(op, tensors, direction, options, {});
+}
+
+void conv_transpose_backward(const ConvTranspose& op, const ConstTensorView& gradient,
+                             const ConstTensorView& input, const ConstTensorView& weight,
+                             const Gradients& gradients, const RunOptions& options,
+                             const Platform& platform) {
+  std::vector<NamedTensor> tensors{{kInput, gradient}, {kSavedInput, input}, {kWeight, weight}};
+  if (gradients.input) tensors.emplace_back(kOutput, *gradients.input);
+  if (gradients.weight) tensors.emplace_back(kWeightGradient, *gradients.weight);
+  if (gradients.bias) tensors.emplace_back(kBiasGradient, *gradients.bias);
+  plan_and_run(op, tensors, Direction::backward, options, platform);
 }
 
 }  // namespace tilefold

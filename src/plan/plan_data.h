@@ -14,11 +14,9 @@ struct detail::PlanData {
   Platform platform;
   std::string forced_template;
   Work work;
-  std::vector<Operand> operands;
-  Shape source_shape;
-  Shape result_shape;
+  std::vector<OperandInfo> operands;
   Device::Kind runs_on;
-  Decision decision;             // Without a kernel if the result is empty.
+  Decision decision;             // Without a kernel if every result is empty.
   mutable bool has_run = false;  // Only through `std::atomic_ref`.
 };
 

@@ -32,7 +32,10 @@ Decision choose_forced(std::span<const Template> templates, Request request,
     if (candidate.name != forced) continue;
     Admission admission = candidate.admit(request);
     if (auto* admitted = std::get_if<Admitted>(&admission)) {
-      return {std::string(forced), {}, std::move(*admitted)};
+      return {std::string(forced),
+              {},
+              std::move(*admitted),
+              candidate.standing == Template::Standing::tuned};
     }
     reason = std::get<Declined>(admission).reason;
   }
@@ -52,7 +55,15 @@ Decision choose(std::span<const Template> templates, Choice choice, const Reques
   for (const Template& candidate : templates) {
     auto* admitted = std::get_if<Admitted>(&admissions.emplace_back(candidate.admit(request)));
     if (admitted == nullptr) continue;
-    if (best == nullptr || admitted->cost_ns < best->cost_ns) best = admitted;
+    const bool is_better = best == nullptr || admitted->cost_ns < best->cost_ns;
+    constexpr int64_t kSmallCall = 8192;
+    if (is_better && best != nullptr && candidate.standing == Template::Standing::last_resort &&
+        greater(request.work.source_elements(), request.work.result_elements()) > kSmallCall) {
+      admissions.back() =
+          decline("is the last resort for a call of more than {} elements", kSmallCall);
+    } else if (is_better) {
+      best = admitted;
+    }
     if (choice == Choice::first_admitted) break;
   }
   if (best == nullptr) throw std::logic_error("a policy's last template must admit everything");
@@ -64,6 +75,7 @@ Decision choose(std::span<const Template> templates, Choice choice, const Reques
     const auto* admitted = std::get_if<Admitted>(&admissions[index]);
     if (admitted == best) {
       decision.template_name = std::move(name);
+      decision.is_tuned = templates[index].standing == Template::Standing::tuned;
     } else if (admitted != nullptr) {
       decision.refusals.push_back(
           {std::move(name), fmt::format("admits it, but at an estimated {:.2f} times the time",

@@ -15,11 +15,12 @@
 
 #include "ops/work.h"
 #include "plan/kernel.h"
+#include "plan/tiling.h"
 #include "tilefold/plan.h"
 
 namespace tilefold {
 
-// Valid, and with a result that is not empty.
+// Valid, and with some result that is not empty.
 struct Request {
   const Problem& problem;
   const Work& work;
@@ -27,6 +28,9 @@ struct Request {
   // Set by forcing a template as "rows:3". A CPU template then takes that one of its schedules and
   // tiles, whatever its price, and reports its counts, so that prices can be fitted and checked.
   std::optional<int> alternative{};
+  // On the axes of `result_extent(work)`, for the CPU's pooling and resize. This is how another
+  // platform's plan runs there, and how tests try odd tilings.
+  std::optional<TileSize> tile{};
 };
 
 struct Admitted {
@@ -49,8 +53,16 @@ Declined decline(fmt::format_string<Values...> reason, Values&&... values) {
 }
 
 struct Template {
+  enum class Standing : std::uint8_t {
+    tuned,
+    plain,
+    // Plain, and its price leaves out its tables and cache misses, so that holds only for small
+    // calls. A larger one takes this template only if no other admits it.
+    last_resort,
+  };
   std::string_view name;
   Admission (*admit)(const Request&);
+  Standing standing = Standing::tuned;
 };
 
 enum class Choice : std::uint8_t { first_admitted, cheapest };
@@ -59,6 +71,7 @@ struct Decision {
   std::string template_name;
   std::vector<Refusal> refusals;
   Admitted admitted;
+  bool is_tuned = true;
 };
 
 // A non-empty `forced` names the only template to ask; if it declines or is not in the list, this

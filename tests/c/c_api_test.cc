@@ -181,13 +181,13 @@ TEST_F(CApi, GivesAllTheGradientsOfAConvolution) {
   std::vector<tilefold_operand> operands{{"input", gradient.exported()},
                                          {"weight", weight.exported()},
                                          {"weight_gradient", of_weight.exported()}};
-  EXPECT_TRUE(refuses(run(operands), "for a backward plan of conv_transpose"));
+  EXPECT_TRUE(refuses(run(operands), "takes no weight_gradient"));
 
   ASSERT_TRUE(is_ok(set_one("backward", 1)));
   ASSERT_TRUE(is_ok(replan()));
   EXPECT_TRUE(refuses(run(operands), "'saved_input' is missing"));
   operands.push_back({"saved_input", gradient.exported()});
-  EXPECT_TRUE(refuses(run(operands), "the plan is for float32 with saved_input 1x1x2"));
+  EXPECT_TRUE(refuses(run(operands), "but must have shape 1x1x2"));
   operands.back().tensor = input.exported();
   ASSERT_TRUE(is_ok(run(operands)));
   EXPECT_EQ(of_weight.values, (Floats{201, 2010}));
@@ -269,7 +269,8 @@ TEST_F(CApi, ABadOperandIsNamedAndNothingIsWritten) {
   const tilefold_operand x{"input", input.exported()}, y{"output", output.exported()};
   EXPECT_TRUE(refuses(run({x}), "'output' is missing"));
   EXPECT_TRUE(refuses(run({x, x, y}), "'input' comes twice"));
-  EXPECT_TRUE(refuses(run({x, y, {"mask", x.tensor}}), "no operand 'mask'"));
+  EXPECT_TRUE(
+      refuses(run({x, y, {"mask", x.tensor}}), "takes no mask; its operands are input, output"));
   EXPECT_TRUE(refuses(run({{"input", nullptr}, y}), "input is null"));
   EXPECT_TRUE(refuses(run({{"input", doubles.exported()}, y}), "float64", TILEFOLD_INVALID_TYPE));
   input.managed.dl_tensor.dtype.lanes = 4;

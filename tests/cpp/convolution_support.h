@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cpu/target.h"
+#include "cpu/engine/target.h"
 #include "support/check.h"
 
 namespace tilefold::test {

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "ops/operand_list.h"
-#include "simt/decision/dispatch.h"
+#include "plan/operands.h"
+#include "portable/decision/dispatch.h"
 #include "support/notation.h"
 #include "support/numbers.h"
 #include "support/plans.h"
@@ -31,26 +31,9 @@ struct InOrder {
 // As on a device: in float32, and with no check of the targets.
 void run_device_bodies(const Problem& problem, const Operands& operands) {
   const Work work = make_work(problem);
-  Buffers buffers;
-  for (const Operand& operand : operands_of(work)) {
-    const auto bind = [&](Role role, const std::optional<ConstTensorView>& view, Strided& to) {
-      if (operand.role != role || !view) return;
-      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read their sources.
-      to.data = static_cast<std::byte*>(const_cast<void*>(view->data));
-      const int rank = view->shape.size();
-      for (int axis = 0; axis < rank; ++axis) {
-        const int before = axis < operand.leading_axes ? 2 - operand.leading_axes : 5 - rank;
-        to.strides[before + axis] = view->strides[axis];
-      }
-    };
-    bind(Role::source, operands.input, buffers.source);
-    bind(Role::result, operands.output, buffers.result);
-    bind(Role::target, operands.target, buffers.target);
-    bind(Role::weight, operands.weight, buffers.weight);
-    bind(Role::saved_input, operands.saved_input, buffers.saved_input);
-  }
-  std::vector<std::byte> workspace(simt::decision::workspace_bytes<float>(work));
-  simt::decision::run<float>(work, buffers, workspace.data(), InOrder{});
+  const Buffers buffers = bind_operands(work, operands_of(work), tensors_of(operands));
+  std::vector<std::byte> workspace(portable::decision::workspace_bytes<float>(work));
+  portable::decision::run<float>(work, buffers, workspace.data(), InOrder{});
 }
 
 // Runs the problem in each way, and calls `check` after each.

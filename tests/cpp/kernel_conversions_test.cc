@@ -6,7 +6,7 @@
 #include <hwy/foreach_target.h>  // Keep above highway.h.
 #include <hwy/highway.h>
 
-#include "cpu/simd-inl.h"
+#include "cpu/engine/simd-inl.h"
 
 #if TILEFOLD_VECTORS
 HWY_BEFORE_NAMESPACE();

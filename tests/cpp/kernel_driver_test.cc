@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "cpu/driver.h"
+#include "cpu/engine/driver.h"
 #include "support/plans.h"
 
 namespace tilefold::test {
@@ -25,7 +25,6 @@ class RowSums final : public cpu::Stage {
   }
   int64_t scratch_bytes(const Tile& /*tile*/, const Tile& /*sources*/) override { return 0; }
   int64_t element_bytes() const override { return sizeof(int); }
-  double cost_ns(const Tile& /*tile*/) const override { return 0; }
 
   void run(const StageCall& call) override {
     const Range rows = call.tile[kHeight];

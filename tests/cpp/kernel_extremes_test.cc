@@ -9,7 +9,7 @@
 #include <numeric>
 #include <set>
 
-#include "cpu/strided_copy.h"
+#include "cpu/engine/strided_copy.h"
 #include "ops/integers.h"
 #include "support/plans.h"
 #include "support/problems.h"

@@ -277,7 +277,7 @@ TEST_P(EveryFamily, TakesAnyTile) {
       TileSize tile = result_extent(work);
       for (int64_t& size : tile) size = random.pick({size, random.between(1, size + 1)});
       const Admission admission =
-          cpu::admit_with_tile(plan.template_name(), {problem, work, plan.platform()}, tile);
+          cpu::admit_named(plan.template_name(), {problem, work, plan.platform(), {}, tile});
       if (std::holds_alternative<Declined>(admission)) continue;
       ++admitted;
       ASSERT_TRUE(example.check(*std::get<Admitted>(admission).kernel))

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <thread>
 
-#include "cpu/system.h"
-#include "cpu/threads.h"
+#include "cpu/engine/system.h"
+#include "cpu/engine/threads.h"
 #include "plan/interruption.h"
 #include "support/plans.h"
 

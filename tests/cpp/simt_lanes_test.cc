@@ -5,15 +5,15 @@
 #include <map>
 #include <optional>
 
-#include "simt/dispatch.h"
-#include "simt/lanes/dispatch.h"
+#include "cuda/lanes/dispatch.h"
+#include "portable/dispatch.h"
 #include "simt_launcher.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
 namespace {
 
-namespace lanes = simt::lanes;
+namespace lanes = portable::lanes;
 
 class LaneKernel final : public Kernel {
  public:
@@ -21,13 +21,13 @@ class LaneKernel final : public Kernel {
       : program_(std::move(program)), carries_(carries) {}
 
   void run(const Buffers& buffers, const RunOptions& /*options*/) const override {
-    const simt::TaskSchedule& schedule = program_.schedule;
+    const portable::TaskSchedule& schedule = program_.schedule;
     ASSERT_FALSE(schedule.is_wide_for(buffers));
     Memory tables = memory_of(schedule.table_bytes);
     Memory scratch = memory_of(program_.scratch_bytes());
     const SerialLauncher launcher;
     for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
-      simt::fill_tables(schedule, slab, bytes_of(tables), false, launcher);
+      portable::fill_tables(schedule, slab, bytes_of(tables), false, launcher);
       const lanes::LaunchTables memory =
           carries_ ? lanes::LaunchTables(schedule) : lanes::LaunchTables(bytes_of(tables));
       const lanes::Launch launch(program_, buffers, slab, memory);
@@ -119,8 +119,8 @@ TEST(Lanes, ListNoWeightsWhereAllTapsShareOne) {
     const auto program =
         std::get<lanes::Program>(lanes::offer_columns(make_work(problem), kSmallDevice));
     const std::optional<float> even = std::get<lanes::Strips>(program.form).even_weight;
-    for (const simt::TableLayout& layout : program.schedule.layouts) {
-      EXPECT_EQ(layout.form == simt::Weights::none, even.has_value()) << notation(problem);
+    for (const portable::TableLayout& layout : program.schedule.layouts) {
+      EXPECT_EQ(layout.form == portable::Weights::none, even.has_value()) << notation(problem);
     }
     return even;
   };

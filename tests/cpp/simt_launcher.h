@@ -7,17 +7,17 @@
 #include <cstdint>
 #include <vector>
 
-#include "simt/team.h"
+#include "portable/team.h"
 
 namespace tilefold::test {
 
-using Memory = std::vector<simt::Pack<std::byte, simt::kPackBytes>>;
+using Memory = std::vector<portable::Pack<std::byte, portable::kPackBytes>>;
 
 // Filled with NaNs, so that reading what nothing wrote shows.
 inline Memory memory_of(int64_t bytes) {
   Memory::value_type filler{};
   filler.lanes.fill(std::byte{0xFF});
-  return Memory(ceil_divide(bytes, simt::kPackBytes), filler);
+  return Memory(ceil_divide(bytes, portable::kPackBytes), filler);
 }
 
 inline std::byte* bytes_of(Memory& memory) { return reinterpret_cast<std::byte*>(memory.data()); }
@@ -35,9 +35,9 @@ struct SerialLauncher {
 
   template <class Body>
   void teams(const Body& body) const {
-    std::vector<typename Body::Partial> partials(simt::kBlockThreads);
-    for (int64_t block = 0; block < simt::team_blocks(body); ++block) {
-      simt::run_block(body, block, partials.data(), in_step(simt::kBlockThreads));
+    std::vector<typename Body::Partial> partials(portable::kBlockThreads);
+    for (int64_t block = 0; block < portable::team_blocks(body); ++block) {
+      portable::run_block(body, block, partials.data(), in_step(portable::kBlockThreads));
     }
   }
 

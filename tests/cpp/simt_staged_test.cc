@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "simt/dispatch.h"
+#include "portable/dispatch.h"
 #include "simt_launcher.h"
 #include "simt_problems.h"
 
@@ -17,34 +17,35 @@ namespace {
 
 // It compiles only the bodies that these tests reach.
 struct StagingLauncher {
-  void tasks(const simt::FillTables& body) const { SerialLauncher().tasks(body); }
+  void tasks(const portable::FillTables& body) const { SerialLauncher().tasks(body); }
   void tasks(const auto& /*body*/) const { FAIL() << "not staged"; }
   void teams(const auto& /*body*/) const { FAIL() << "not staged"; }
 
   void blocks(const auto& body) const {
-    if (writers == simt::kBlockThreads) return SerialLauncher().blocks(body);
+    if (writers == portable::kBlockThreads) return SerialLauncher().blocks(body);
     Memory shared = memory_of(body.grid.shared_bytes);
-    int threads = simt::kBlockThreads;
+    int threads = portable::kBlockThreads;
     body(0, bytes_of(shared),
          [&](const auto& step) { in_step(std::exchange(threads, writers))(step); });
   }
 
   // With fewer than all, only these threads of the first block take the second step.
-  int writers = simt::kBlockThreads;
+  int writers = portable::kBlockThreads;
 };
 
 class StagedKernel final : public Kernel {
  public:
-  StagedKernel(const Problem& problem, const simt::Options& options, StagingLauncher launcher = {})
+  StagedKernel(const Problem& problem, const portable::Options& options,
+               StagingLauncher launcher = {})
       : schedule_(make_work(problem), options), launcher_(launcher) {}
 
   void run(const Buffers& buffers, const RunOptions& /*options*/) const override {
     Memory tables = memory_of(schedule_.table_bytes);
-    simt::run_slabs(schedule_, buffers, bytes_of(tables), launcher_);
+    portable::run_slabs(schedule_, buffers, bytes_of(tables), launcher_);
   }
 
  private:
-  simt::TaskSchedule schedule_;
+  portable::TaskSchedule schedule_;
   StagingLauncher launcher_;
 };
 
@@ -79,7 +80,8 @@ TEST(StagedPaths, GiveTheBitsOfThePlainOnes) {
       Example example(problem, random_trial(problem, random));
       ASSERT_TRUE(example.check(make_plan(problem, {}, "simt")));
       const auto plain = bits_with_one_nan(example, dtype);
-      for (const simt::Options& options : {simt::Options{}, {.wide = true, .table_budget = 100}}) {
+      for (const portable::Options& options :
+           {portable::Options{}, {.wide = true, .table_budget = 100}}) {
         ASSERT_TRUE(example.check(StagedKernel(problem, options)));
         ASSERT_EQ(bits_with_one_nan(example, dtype), plain) << notation(problem);
       }

@@ -6,18 +6,18 @@
 #include <limits>
 #include <map>
 
-#include "cpu/simt_template.h"
+#include "cpu/kernels/simt_template.h"
 #include "plan/cache.h"
-#include "simt/task_schedule.h"
+#include "portable/task_schedule.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
 namespace {
 
-using simt::Options;
+using portable::Options;
 
 Admitted admit(const Problem& problem, const Options& options = {}) {
-  return simt::admit_with({problem, make_work(problem), Platform()}, options);
+  return cpu::admit_simt_with({problem, make_work(problem), Platform()}, options);
 }
 
 std::vector<std::uint64_t> checked_bits(Example& example, const Problem& problem,
@@ -29,7 +29,7 @@ std::vector<std::uint64_t> checked_bits(Example& example, const Problem& problem
 template <class Index>
 void expect_divides(Index divisor, Random& random) {
   constexpr Index kMax = std::numeric_limits<Index>::max();
-  const simt::Divider<Index> divider(divisor);
+  const portable::Divider<Index> divider(divisor);
   const Index last = kMax / divisor * divisor;
   const auto some = static_cast<Index>(random.bits() % (kMax / divisor) + 1) * divisor;
   for (const Index dividend :
@@ -71,7 +71,7 @@ TEST(FastPaths, AreChosenByTheirConditions) {
 
 TEST(FastPaths, ServeOnlyTheBackwardPassOfAdaptiveAveragesInAPlane) {
   const auto path = [](const Operator& op, const Shape& shape, Direction direction) {
-    return simt::path_name(make_work({.op = op, .input_shape = shape, .direction = direction}));
+    return portable::path_name(make_work({.op = op, .input_shape = shape, .direction = direction}));
   };
   EXPECT_EQ(path(AdaptiveAvgPool{{7}}, {2, 3, 9}, Direction::backward), "one_row");
   EXPECT_EQ(path(AdaptiveAvgPool{{7}}, {2, 3, 9}, Direction::forward), "general");
@@ -112,7 +112,7 @@ TEST(FastPaths, KeepTheirAccuracyOverLongRuns) {
                                 {"tall_two_columns", 2, 3, 20001, 2},
                                 {"wide_gradient", 2, 1, 1, 30001}}) {
     const Problem problem = entry.problem(DType::float32, Layout::channels_first);
-    EXPECT_EQ(simt::path_name(make_work(problem)), entry.path);
+    EXPECT_EQ(portable::path_name(make_work(problem)), entry.path);
     const std::vector<double> tenths(6 * entry.rows * entry.columns, 0.1);
     Example example(problem, {.given = {.source = tenths}});
     checked_bits(example, problem);
@@ -134,9 +134,9 @@ TEST(Bodies, MatchTheReferenceWithAnyIndexWidthAndSlabs) {
       checked_bits(example, problem, {.wide = true});
       const Options small{.table_budget = random.pick({4, 50, 200})};
       checked_bits(example, problem, small);
-      const simt::TaskSchedule schedule(work, small);
+      const portable::TaskSchedule schedule(work, small);
       with_slabs += schedule.slabs() > 1 ? 1 : 0;
-      with_formulas += schedule.layouts[2].form == simt::Weights::formula ? 1 : 0;
+      with_formulas += schedule.layouts[2].form == portable::Weights::formula ? 1 : 0;
     }
   }
   EXPECT_GT(with_slabs, 100);
@@ -219,7 +219,7 @@ TEST(Teams, MatchTheReferenceAsTheCudaPolicyFormsThem) {
     const Plan plan = make_plan(problem, h100(), "big_window");
     const int64_t members = std::get<int64_t>(fact(plan, "threads_per_task"));
     ++sizes[members];
-    const simt::Team team{static_cast<int>(members), problem.layout == Layout::channels_last};
+    const portable::Team team{static_cast<int>(members), problem.layout == Layout::channels_last};
     Example dense(problem);
     EXPECT_EQ(checked_bits(dense, problem, {.team = team}),
               checked_bits(dense, problem, {.wide = true, .team = team}))
@@ -244,7 +244,7 @@ TEST(Teams, TakeAnyWindowsWithAnyNumberOfMembers) {
     problem.direction = Direction::forward;
     if (!is_float(problem.dtype) || make_work(problem).result_elements() == 0) continue;
     Example example(problem, random_trial(problem, random));
-    const simt::Team team{random.pick({1, 2, 8, 32}), random.one_in(2)};
+    const portable::Team team{random.pick({1, 2, 8, 32}), random.one_in(2)};
     checked_bits(example, problem, {.team = team});
   }
 }
@@ -302,7 +302,7 @@ TEST(CudaPolicy, GivesEachClassOfCallsItsTemplate) {
 
 TEST(CudaPolicy, GivesAHugeWindowManyBlocks) {
   const Plan plan = make_plan({AdaptiveAvgPool{{1, 1}}, {1, 3, 4000, 4000}}, h100());
-  EXPECT_EQ(threads_of(plan), 256 * simt::kBlockThreads);
+  EXPECT_EQ(threads_of(plan), 256 * portable::kBlockThreads);
 }
 
 TEST(CudaPolicy, PassesSmallTablesAndCountsLargerOnesInTheCache) {

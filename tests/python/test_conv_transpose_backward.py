@@ -133,7 +133,7 @@ GRAD, X, WEIGHT = (np.ones(shape, np.float32) for shape in ((1, 3, 6), (1, 2, 4)
         ({"x": X.astype(float)}, TypeError, "the input is float64, but must be float32"),
         ({"weight": WEIGHT[:1]}, ValueError, "is for 1 input channels"),
         ({"weight": [1]}, TypeError, "weight must be a NumPy array"),
-        ({"needs": True}, TypeError, "three items"),
+        ({"needs": True}, TypeError, "3 items"),
         ({"out": (X, None, None)}, ValueError, "overlaps the input"),
         ({"out": (X + 1, None, None), "needs": (False, True, True)}, ValueError, "is False"),
     ],

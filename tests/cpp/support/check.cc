@@ -169,14 +169,11 @@ Operands Example::operands() const {
 
 Buffers Example::buffers() const {
   const int axes = spatial_axes(problem_);
-  return {.source = on_five_axes(source_, axes),
-          .result = on_five_axes(result_, axes),
-          .indices = on_five_axes(indices_, axes),
-          .weight = on_five_axes(weight_, axes),
-          .bias = on_five_axes(bias_, 0),
-          .target = {},
-          .saved_input = {},
-          .device = {}};
+  Buffers buffers{.source = on_five_axes(source_, axes), .result = on_five_axes(result_, axes)};
+  buffers.set(kIndices, on_five_axes(indices_, axes));
+  buffers.set(kWeight, on_five_axes(weight_, axes));
+  buffers.set(kBias, on_five_axes(bias_, 0));
+  return buffers;
 }
 
 bool Example::matches(int64_t at, std::uint64_t bits) const {

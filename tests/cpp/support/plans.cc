@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "cpu/target.h"
+#include "cpu/engine/target.h"
 
 namespace tilefold::test {
 

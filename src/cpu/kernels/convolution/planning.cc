@@ -1,0 +1,256 @@
+#include "cpu/kernels/convolution/planning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/engine/threads.h"
+#include "cpu/kernels/convolution/lookahead.h"
+
+namespace tilefold::cpu::convolution {
+namespace {
+
+// Large servers report the sum of their slices, which is more than any one core can use.
+constexpr int64_t kUsableL3Bytes = int64_t{32} << 20;
+
+struct Candidate {
+  TileSize size{};
+  Estimate estimate;
+
+  double ns() const { return estimate.cost.total_ns(); }
+  bool fits() const { return estimate.bytes <= kMaxTileBytes; }
+};
+
+class Search {
+ public:
+  Search(const Layer& layer, const TileRules& rules,
+         const std::function<Estimate(const TileSize&)>& estimate)
+      : groups_(layer.groups), extent_(output_extent(layer)), rules_(rules), estimate_(estimate) {}
+
+  std::optional<Candidate> best_for_one_core() const {
+    std::optional<Candidate> best;
+    for (std::optional next = Candidate{rules_.largest, estimate_(rules_.largest)}; next;
+         next = cheapest_cut(next->size)) {
+      if (!next->fits()) continue;
+      if (!best || next->ns() < best->ns()) best = next;
+      if (next->ns() > 1.1 * best->ns()) break;
+    }
+    return best;
+  }
+
+  Candidate best_for_cores(Candidate best, double cores) const {
+    // Cores never run at quite the same speed, which small tiles even out.
+    const auto time = [&](const Candidate& candidate) {
+      const double count = tasks(candidate.size);
+      return candidate.ns() * (std::ceil(count / cores) + 0.15) / count;
+    };
+    for (std::optional next = best; next && tasks(next->size) < 16 * cores;) {
+      next = cheapest_cut(next->size);
+      if (next && next->fits() && time(*next) < time(best)) best = *next;
+    }
+    return best;
+  }
+
+  // The best tile, those that differ from it by a factor of 2 or 4 along one axis, and one that is
+  // cut much further.
+  std::vector<Candidate> alternatives(const Candidate& best) const {
+    std::vector<Candidate> found{best};
+    const auto add = [&](const TileSize& size) {
+      const Candidate candidate{size, estimate_(size)};
+      if (candidate.fits() && std::ranges::count(found, size, &Candidate::size) == 0) {
+        found.push_back(candidate);
+      }
+    };
+    TileSize small = best.size;
+    for (int axis = 0; axis < kTileAxes; ++axis) {
+      TileSize larger = best.size;
+      larger[axis] = lesser(saturating_product(larger[axis], 2), rules_.largest[axis]);
+      add(larger);
+      if (best.size[axis] > rules_.smallest[axis]) add(halved(halved(best.size, axis), axis));
+      if (const std::optional<Candidate> next = cheapest_cut(small)) small = next->size;
+    }
+    add(small);
+    return found;
+  }
+
+ private:
+  TileSize halved(TileSize size, int axis) const {
+    size[axis] = greater(round_up((size[axis] + 1) / 2, rules_.unit[axis]), rules_.smallest[axis]);
+    return size;
+  }
+
+  double tasks(const TileSize& size) const {
+    return Count(groups_ * Tiling{extent_, size}.count());
+  }
+
+  std::optional<Candidate> cheapest_cut(const TileSize& size) const {
+    std::optional<Candidate> cheapest;
+    for (int axis = 0; axis < kTileAxes; ++axis) {
+      if (size[axis] <= rules_.smallest[axis]) continue;
+      const TileSize cut = halved(size, axis);
+      const Candidate candidate{cut, estimate_(cut)};
+      if (!cheapest || candidate.ns() < cheapest->ns()) cheapest = candidate;
+    }
+    return cheapest;
+  }
+
+  int64_t groups_;
+  TileSize extent_;
+  const TileRules& rules_;
+  const std::function<Estimate(const TileSize&)>& estimate_;
+};
+
+}  // namespace
+
+std::vector<Fact> LayerSchedule::facts(const Layer& layer) const {
+  Tiling shown = tiling;
+  for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+    shown.extent[kDepth + layer.axes[axis].tensor_axis] = tiling.extent[kDepth + axis];
+    shown.size[kDepth + layer.axes[axis].tensor_axis] = tiling.size[kDepth + axis];
+  }
+  if (layer.groups > 1) {
+    shown.extent[kChannels] = layer.groups * round_up(layer.outputs, tiling.size[kChannels]);
+  }
+  std::vector<Fact> facts;
+  describe(shown, threads, facts);
+  facts.push_back({"scratch_bytes", static_cast<int64_t>(tile_bytes)});
+  cost.describe(threads, facts);
+  if (layer.alternative) cost.describe_counts(facts);
+  facts.push_back({"index_bits", int64_t{64}});
+  facts.push_back({"phases", layer.product_of(&LayerAxis::phases)});
+  return facts;
+}
+
+TileSize output_extent(const Layer& layer) {
+  const auto& [depth, height, width] = layer.axes;
+  return {layer.batch, depth.output, height.output, width.output, layer.outputs};
+}
+
+std::optional<LayerSchedule> find_schedule(
+    const Layer& layer, const TileRules& rules,
+    const std::function<Estimate(const TileSize&)>& estimate) {
+  const Search search(layer, rules, estimate);
+  std::optional<Candidate> best = search.best_for_one_core();
+  if (!best) return std::nullopt;
+  if (layer.alternative) {
+    const std::vector<Candidate> alternatives = search.alternatives(*best);
+    best = alternatives[*layer.alternative % alternatives.size()];
+  }
+  const Cost cost = best->estimate.cost;
+  const int64_t threads = useful_cores(cost.total_ns(), layer.cores);
+  if (threads > 1) best = search.best_for_cores(*best, Count(threads));
+  return LayerSchedule{{output_extent(layer), best->size}, threads, cost, best->estimate.bytes};
+}
+
+Declined decline_large_tile() {
+  return decline("its smallest tile needs more than {} bytes of scratch", kMaxTileBytes);
+}
+
+double window_elements(const Layer& layer) {
+  double elements = 1;
+  for (const LayerAxis& axis : layer.axes) {
+    elements *= std::min<double>(reach_of(axis, 1), Count(axis.input));
+  }
+  return elements;
+}
+
+int64_t chunk_channels(const Layer& layer, int64_t most) {
+  const double window_bytes = window_elements(layer) * Count(layer.lane_bytes);
+  const auto fitting = static_cast<int64_t>(kWideWindowBytes / window_bytes);
+  // Each chunk ends a block of the sum, and there must not be too many of those.
+  const int64_t least = greater(ceil_divide(layer.inputs, kMaxProducts), fitting > 0 ? 16 : 1);
+  const int64_t limit = greater(lesser(most, fitting), least);
+  if (layer.inputs <= limit) return layer.inputs;
+  const int64_t even = ceil_divide(layer.inputs, ceil_divide(layer.inputs, limit));
+  return even > 8 ? round_up(even, 16) : even;
+}
+
+double pieces(Count extent, Count size) {
+  // Without SSE4.1, `std::ceil` is a call, and this is most of what planning does.
+  const auto whole = static_cast<double>(static_cast<int64_t>(std::min(extent / size, 0x1p62)));
+  return whole * size < extent ? whole + 1 : whole;
+}
+
+double useful_pairs(const LayerAxis& axis) {
+  const double taps = Count(axis.taps);
+  return std::min(Count(axis.input) * taps, pieces(axis.output, axis.stride) * taps);
+}
+
+double reach_of(const LayerAxis& axis, Count outputs) {
+  return pieces(
+      (outputs - 1) * Count(axis.input_stride) + Count((axis.taps - 1) * axis.dilation + 1),
+      axis.stride);
+}
+
+void count_transposition(const Tally& tally, const Layer& layer, Count rows, Count columns) {
+  const double lanes = Count(layer.lanes);
+  if (rows <= 1) return count_row_copies(tally, layer, 1, columns);
+  if (columns <= 1 || rows * columns <= kFewElements) {
+    return tally.add(CostTerm::stage_element, rows * columns);
+  }
+  tally.add(CostTerm::stage_row);
+  if (2 * rows <= lanes) {
+    tally.add(CostTerm::stage_permute, pieces(columns, lanes) * rows * (1 + rows));
+    if (columns < lanes) tally.add(CostTerm::stage_partial_vector, 2 * rows);
+    return;
+  }
+  const double vectors = pieces(rows, lanes) * pieces(columns, lanes) * lanes;
+  tally.add(CostTerm::stage_transposed_vector, vectors);
+  if (std::min<double>(rows, columns) < lanes) tally.add(CostTerm::stage_partial_vector, vectors);
+}
+
+void count_layout_change(const Tally& tally, const Layer& layer, int64_t LayerAxis::* extent,
+                         const std::array<double, 3>& box, Count positions, Count channels) {
+  const double run = contiguous_run(layer, extent, box, 1, 1);
+  const Tally each_run = tally.times(positions / run);
+  // In the tensor, the positions of small whole planes take turns as few channels do in scratch.
+  if (run < channels && run >= Count(layer.product_of(extent))) {
+    return count_transposition(each_run, layer, run, channels);
+  }
+  count_transposition(each_run, layer, channels, run);
+}
+
+void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count length) {
+  tally.add(CostTerm::stage_row, rows);
+  tally.add(CostTerm::copy_vector, rows * pieces(length, layer.lanes));
+}
+
+double contiguous_run(const Layer& layer, int64_t LayerAxis::* extent,
+                      const std::array<double, 3>& box, Count channels, Count all_channels) {
+  const bool last = layer.layout == Layout::channels_last;
+  double run = last ? channels.value : 1;
+  if (last && channels < all_channels) return run;
+  for (int axis = kMaxSpatialAxes - 1; axis >= 0; --axis) {
+    run *= box[axis];
+    if (box[axis] < Count(layer.axes[axis].*extent)) return run;
+  }
+  return last ? run : run * channels;
+}
+
+void count_memory(const Tally& tally, const Layer& layer, Count elements, Count run,
+                  Count tensor_elements) {
+  if (!layer.is_distant(tensor_elements)) return;
+  const double element_bytes = size_of(layer.dtype);
+  tally.add(CostTerm::memory_byte, elements * element_bytes);
+  const double runs = elements / std::max(run.value, 4.0);
+  tally.add(CostTerm::memory_run, runs);
+  // The last cache is shared with the other tensor, and with other cores' work.
+  const int64_t last_cache =
+      layer.l3_bytes == 0 ? kUsableL3Bytes : lesser(layer.l3_bytes, kUsableL3Bytes);
+  if (tensor_elements * element_bytes < 0.4 * Count(last_cache)) return;
+  tally.add(CostTerm::waited_run, runs);
+  if (is_fetched_ahead(layer, elements, run)) return;
+  tally.add(CostTerm::waited_byte, elements * element_bytes);
+}
+
+void count_packing(const Tally& tally, const Layer& layer, Count lanes) {
+  tally.add(CostTerm::packed_weight, lanes);
+  count_spills(tally, layer, 2 * lanes, lanes * Count(layer.lane_bytes));
+}
+
+void count_spills(const Tally& tally, const Layer& layer, Count lanes, Count bytes) {
+  // The tensors' own lines pass through the cache too.
+  const double missed = 1 - 0.4 * Count(layer.cache_bytes()) / bytes;
+  if (missed > 0) tally.add(CostTerm::product_spilled_vector, missed * lanes / Count(layer.lanes));
+}
+
+}  // namespace tilefold::cpu::convolution

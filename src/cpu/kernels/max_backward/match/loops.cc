@@ -1,0 +1,238 @@
+#include "cpu/kernels/max_backward/match/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/max_backward/match/loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/engine/simd-inl.h"
+#include "cpu/kernels/max_backward/match/planning.h"
+
+#if TILEFOLD_VECTORS
+HWY_BEFORE_NAMESPACE();
+namespace tilefold::cpu::HWY_NAMESPACE {
+namespace {
+
+using match::kTogether;
+using match::MatchCall;
+using Indices = Vector<int32_t>;
+constexpr int64_t kFloats = kLanes<float>;
+
+HWY_INLINE Indices load_indices(const int32_t* from) { return hn::LoadU(Tag<int32_t>(), from); }
+
+void narrow_indices(const int64_t* from, int64_t count, int32_t* to) {
+  const Tag<std::uint32_t> tag;
+  const auto nowhere = hn::Set(tag, INT32_MAX);
+  const auto narrow = [&](int64_t at) HWY_ATTR {
+    const auto* halves = reinterpret_cast<const std::uint32_t*>(from + at);
+    const auto earlier = load(halves);
+    const auto later = load(halves + kFloats);
+    const auto fits = hn::Eq(hn::ConcatOdd(tag, later, earlier), hn::Zero(tag));
+    store(hn::IfThenElse(fits, hn::Min(hn::ConcatEven(tag, later, earlier), nowhere), nowhere),
+          reinterpret_cast<std::uint32_t*>(to + at));
+  };
+  // Several streams read memory faster than one.
+  const int64_t band = count / (kTogether * kFloats) * kFloats;
+  for (int64_t at = 0; at < band; at += kFloats) {
+#pragma GCC unroll 4
+    for (int stream = 0; stream < kTogether; ++stream) narrow(stream * band + at);
+  }
+  int64_t at = kTogether * band;
+  for (; at + kFloats <= count; at += kFloats) narrow(at);
+  for (; at < count; ++at) {
+    to[at] = static_cast<int32_t>(from[at] < 0 ? INT32_MAX : lesser(from[at], INT32_MAX));
+  }
+}
+
+HWY_INLINE Vector<float> add_where_equal(Indices indices, Indices positions, Vector<float> gradient,
+                                         Vector<float> sum) {
+  const auto named = hn::RebindMask(Tag<float>(), hn::Eq(indices, positions));
+#if HWY_TARGET == HWY_AVX3
+  return hn::IfThenElse(named, hn::Add(sum, gradient), sum);
+#else
+  return hn::Add(sum, hn::IfThenElseZero(named, gradient));
+#endif
+}
+
+template <class Element>
+class Matcher {
+ public:
+  static void run(const MatchCall& call) {
+    const int64_t planes = call.result.extent[kPlanes];
+    const int64_t band = call.program != nullptr ? planes / kTogether : 0;
+    // Each of the planes that go together is part of one stream through memory.
+    for (int64_t plane = 0; plane < band; ++plane) along_rows<kTogether>(call, plane, band);
+    for (int64_t plane = kTogether * band; plane < planes; ++plane) {
+      if (call.program != nullptr) {
+        along_rows<1>(call, plane, 0);
+      } else {
+        along_channels(call, plane);
+      }
+    }
+  }
+
+ private:
+  struct WindowRow {
+    const Element* gradients;
+    const int32_t* indices;
+  };
+
+  // A row of results, and the rows of windows that cover it.
+  struct Row {
+    Element* results;
+    int32_t first_position;
+    const WindowRow* begin;
+    const WindowRow* end;
+  };
+
+  template <class Visit>
+  static HWY_INLINE void for_each_row(const MatchCall& call, int64_t plane, const Visit& visit) {
+    const auto offset = [plane](const View& view, const Tile& box, int64_t z, int64_t y) {
+      return plane * view.strides[kPlanes] + (z - box[kDepth].begin) * view.strides[kDepth] +
+             (y - box[kHeight].begin) * view.strides[kHeight];
+    };
+    const auto& [depth, height, width] = call.covers;
+    const auto* const gradients = reinterpret_cast<const Element*>(call.gradients.data);
+    const auto* const indices = reinterpret_cast<const int32_t*>(call.indices.data);
+    auto* const results = reinterpret_cast<Element*>(call.result.data);
+    WindowRow rows[match::kMaxCovers];
+    for (int64_t z = call.tile[kDepth].begin; z < call.tile[kDepth].end; ++z) {
+      for (int64_t y = call.tile[kHeight].begin; y < call.tile[kHeight].end; ++y) {
+        WindowRow* end = rows;
+        for (int64_t slice = depth[z].first; slice < depth[z].first + depth[z].count; ++slice) {
+          for (int64_t row = height[y].first; row < height[y].first + height[y].count; ++row) {
+            *end++ = {gradients + offset(call.gradients, call.windows, slice, row),
+                      indices + offset(call.indices, call.windows, slice, row)};
+          }
+        }
+        visit(Row{results + offset(call.result, call.tile, z, y),
+                  static_cast<int32_t>((z * std::ssize(height) + y) * std::ssize(width)), rows,
+                  end});
+      }
+    }
+  }
+
+  template <int kCount>
+  static HWY_NOINLINE void along_rows(const MatchCall& call, int64_t plane, int64_t apart) {
+    using Term = PermuteProgram::Term;
+    const Term* const terms = call.program->permutes.terms.data();
+    const int32_t* const starts = call.program->permutes.starts.data();
+    const LaneBlock* const patterns = call.program->permutes.patterns.data();
+    const int32_t* const columns = call.program->columns.data();
+    const int64_t length = call.result.extent[kWidth] * call.result.extent[kChannels];
+    const int64_t gradient_stride = apart * call.gradients.strides[kPlanes];
+    const int64_t index_stride = apart * call.indices.strides[kPlanes];
+    const int64_t result_stride = apart * call.result.strides[kPlanes];
+    for_each_row(call, plane, [&](const Row& row) HWY_ATTR {
+      const Indices first_position = hn::Set(Tag<int32_t>(), row.first_position);
+      const int32_t* start = starts;
+      for (int64_t x = 0; x < length; x += kFloats, ++start) {
+        const Indices positions = hn::Add(first_position, load_indices(columns + x));
+        const Term* const end = terms + start[1];
+        Vector<float> sums[kCount];
+#pragma GCC unroll 4
+        for (Vector<float>& sum : sums) sum = hn::Zero(Tag<float>());
+        for (const WindowRow* windows = row.begin; windows != row.end; ++windows) {
+          for (const Term* term = terms + *start; term != end;) {
+            const int64_t offset = term->offset;
+            Vector<float> gradients[kCount];
+            Indices indices[kCount];
+#pragma GCC unroll 4
+            for (int slot = 0; slot < kCount; ++slot) {
+              gradients[slot] = load(windows->gradients + offset + slot * gradient_stride);
+              indices[slot] = load_indices(windows->indices + offset + slot * index_stride);
+            }
+            do {
+              const auto* pattern = reinterpret_cast<const int32_t*>(patterns + term->pattern);
+              const Indices lanes = load_indices(pattern);
+              // A skipped lane looks for a negative index, and there is none.
+              const Indices wanted =
+                  hn::Or(positions, load_indices(pattern + sizeof(LaneBlock) / sizeof(int32_t)));
+#pragma GCC unroll 4
+              for (int slot = 0; slot < kCount; ++slot) {
+                sums[slot] = add_where_equal(permute(indices[slot], lanes), wanted,
+                                             permute(gradients[slot], lanes), sums[slot]);
+              }
+            } while (++term != end && term->offset == offset);
+          }
+        }
+#pragma GCC unroll 4
+        for (int slot = 0; slot < kCount; ++slot) {
+          Element* const to = row.results + x + slot * result_stride;
+          if (x + kFloats <= length) {
+            store(sums[slot], to);
+          } else {
+            store_first(sums[slot], length - x, to);
+          }
+        }
+      }
+    });
+  }
+
+  static HWY_NOINLINE void along_channels(const MatchCall& call, int64_t plane) {
+    const int64_t channels = call.result.extent[kChannels];
+    const int64_t width = call.result.extent[kWidth];
+    const Run* const covers = call.covers[2].data();
+    for_each_row(call, plane, [&](const Row& row) HWY_ATTR {
+      for (int64_t x = 0; x < width; ++x) {
+        const Run run = covers[x];
+        int64_t done = 0;
+        for (; done + 2 * kFloats < channels; done += kTogether * kFloats) {
+          pixel<kTogether>(row, x, run, done, channels);
+        }
+        if (done + kFloats < channels) {
+          pixel<2>(row, x, run, done, channels);
+        } else if (done < channels) {
+          pixel<1>(row, x, run, done, channels);
+        }
+      }
+    });
+  }
+
+  template <int kCount>
+  static HWY_INLINE void pixel(const Row& row, int64_t x, Run run, int64_t first_channel,
+                               int64_t channels) {
+    const Indices position = hn::Set(Tag<int32_t>(), row.first_position + static_cast<int32_t>(x));
+    Vector<float> sums[kCount];
+    int64_t along[kCount];
+#pragma GCC unroll 4
+    for (int slot = 0; slot < kCount; ++slot) {
+      sums[slot] = hn::Zero(Tag<float>());
+      // The last vector overlaps the one before, which is cheaper than a partial store.
+      along[slot] = lesser(first_channel + slot * kFloats, channels - kFloats);
+    }
+    const int64_t end = (run.first + run.count) * channels;
+    for (const WindowRow* windows = row.begin; windows != row.end; ++windows) {
+      for (int64_t at = run.first * channels; at != end; at += channels) {
+#pragma GCC unroll 4
+        for (int slot = 0; slot < kCount; ++slot) {
+          sums[slot] = add_where_equal(load_indices(windows->indices + at + along[slot]), position,
+                                       load(windows->gradients + at + along[slot]), sums[slot]);
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (int slot = 0; slot < kCount; ++slot) {
+      store(sums[slot], row.results + x * channels + along[slot]);
+    }
+  }
+};
+
+}  // namespace
+
+match::Loops match_loops(DType dtype) {
+  return {narrow_indices, dtype == DType::float16    ? Matcher<Float16>::run
+                          : dtype == DType::bfloat16 ? Matcher<BFloat16>::run
+                                                     : Matcher<float>::run};
+}
+
+}  // namespace tilefold::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif  // TILEFOLD_VECTORS
+
+#if HWY_ONCE
+namespace tilefold::cpu::match {
+Loops loops_for(Target target, DType dtype) {
+  return TILEFOLD_FOR_TARGET(target, match_loops)(dtype);
+}
+}  // namespace tilefold::cpu::match
+#endif

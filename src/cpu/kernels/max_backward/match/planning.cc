@@ -1,0 +1,150 @@
+#include "cpu/kernels/max_backward/match/planning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/engine/threads.h"
+#include "cpu/kernels/max_backward/match/loops.h"
+#include "cpu/kernels/resample/planning/tile_search.h"
+
+namespace tilefold::cpu::match {
+namespace {
+
+constexpr int64_t kLongestAxis = int64_t{1} << 15;  // Keeps the tables under a few MiB.
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+double windows_of(const MatchPlan& plan, const TileSize& tile) {
+  double windows = real(tile[kPlanes]) * real(tile[kChannels]);
+  for (int axis = kDepth; axis <= kWidth; ++axis) {
+    windows *= real(plan.covers[axis - kDepth].max_span(tile[axis]));
+  }
+  return windows;
+}
+
+// Either end of a tile, as if it were staged; a window has an int64 index.
+double bytes_of(const MatchPlan& plan, const TileSize& tile) {
+  return std::max(windows_of(plan, tile) * 8, real(product(tile)) * 4);
+}
+
+// The fewest cuts, from the outermost axis inward, that bring a tile down to these bytes.
+TileSize tile_within(const MatchPlan& plan, double bytes) {
+  TileSize tile = plan.tiling.extent;
+  const auto cut = [&](int axis, int64_t unit, double most) {
+    while (tile[axis] > unit && bytes_of(plan, tile) > most) {
+      const double fits = real(tile[axis]) * std::min(most / bytes_of(plan, tile), 0.75);
+      tile[axis] = greater(static_cast<int64_t>(fits) / unit, 1) * unit;
+    }
+  };
+  cut(kPlanes, plan.runs_along_channels() ? 1 : kTogether, bytes);
+  // Thinner tiles would narrow most indices several times over.
+  const bool is_deep = plan.covers[0].max_taps() > 1;
+  cut(kDepth, is_deep ? 4 : 1, bytes);
+  const bool has_many_runs = is_deep && tile[kPlanes] > 1;  // Which a cut would make short.
+  cut(kHeight, is_deep || tile[kPlanes] > 1 ? 4 : 1, has_many_runs ? 4 * bytes : bytes);
+  for (const int axis : {kPlanes, kDepth, kHeight}) cut(axis, 1, kMaxTileBytes);
+  return tile;
+}
+
+Cost cost_of(const Work& work, const MatchPlan& plan, const Machine& machine) {
+  const auto [planes, depth, height, width, channels] = plan.tiling.extent;
+  const TileSize& tile = plan.tiling.size;
+  const double lanes = real(plan.lanes);
+  const double tiles = real(plan.tiling.count());
+  // The driver keeps a halo along the outermost axis that has any length.
+  const bool keeps_halo = tile[kPlanes] == 1 && (tile[kDepth] == 1 || tile[kHeight] == height);
+  const double windows = real(work.source_elements());
+  const double narrowed =
+      keeps_halo ? windows
+                 : windows_of(plan, tile) * real(work.result_elements()) / real(product(tile));
+  Cost cost(machine.target);
+  cost.add(CostTerm::match_tile, tiles + 1);
+  cost.add(CostTerm::match_narrowed_vector, narrowed / lanes);
+  const double bytes = windows * 8 + (windows + real(work.result_elements())) * size_of(work.dtype);
+  if (bytes > real(machine.l2_bytes)) cost.add(CostTerm::memory_byte, bytes);
+
+  const Tally row(cost, real(planes) * real(depth) * real(height));
+  const double window_rows = plan.covers[0].mean_taps() * plan.covers[1].mean_taps();
+  const AxisMap& across = plan.covers[2];
+  if (plan.runs_along_channels()) {
+    const int64_t vectors = ceil_divide(channels, plan.lanes);
+    const Tally block = row.times(real(width * ceil_divide(vectors, kTogether)));
+    const Tally vector = row.times(real(width * (vectors + (vectors % kTogether == 3 ? 1 : 0))));
+    row.add(CostTerm::match_row);
+    block.add(CostTerm::match_block, 1 + window_rows);
+    vector.add(CostTerm::match_vector);
+    vector.add(CostTerm::match_tap_vector, window_rows * across.mean_taps());
+    return cost;
+  }
+  // A term loads one vector of windows, which may be too few for a vector of results.
+  const double spread = across.sources_per_result() * std::min(real(width * channels), lanes);
+  const double terms = real(across.max_taps()) * std::max(spread / lanes, 1.0);
+  const double loads = spread + real(across.max_taps() * channels) > lanes ? terms : 1;
+  const int64_t calls = tile[kPlanes] / kTogether + tile[kPlanes] % kTogether;
+  const double share = real(calls) / real(tile[kPlanes]);
+  const Tally vector = row.times(real(ceil_divide(width * channels, plan.lanes)));
+  row.add(CostTerm::match_row, share);
+  vector.add(CostTerm::match_vector);
+  vector.add(CostTerm::match_block, share * (1 + window_rows));
+  vector.add(CostTerm::match_term, share * window_rows * terms);
+  vector.add(CostTerm::match_term_vector, window_rows * terms);
+  vector.add(CostTerm::match_load, window_rows * loads);
+  return cost;
+}
+
+}  // namespace
+
+Admission admit(const Request& request) {
+  const std::optional<TileSize>& given = request.tile;
+  const Work& work = request.work;
+  if (work.reducer() != Reducer::winners)
+    return Declined{"is for the backward pass of max pooling"};
+  const Machine machine(request.platform);
+  if (machine.target == Target::scalar) return Declined{"the target has no vectors"};
+  if (work.dtype == DType::float64) return Declined{"takes floats of 2 or 4 bytes"};
+  if (work.source_elements() == 0) return Declined{"there is nothing to read"};
+  MatchPlan plan{.covers = *work.maps(),
+                 .tiling = {result_extent(work)},
+                 .target = machine.target,
+                 .lanes = vector_bytes(machine.target) / int64_t{sizeof(float)}};
+  int64_t covers = 1;
+  for (AxisMap& map : plan.covers) {
+    if (map.rule.dilation > 1) return Declined{"takes no dilation"};
+    map = map.transpose();
+    covers = saturating_product(covers, map.max_taps());
+  }
+  if (covers > kMaxCovers) {
+    return decline("takes at most {} windows over a position, got {}", kMaxCovers, covers);
+  }
+  const TileSize& extent = plan.tiling.extent;
+  const int64_t row_taps = plan.runs_along_channels()
+                               ? 1
+                               : extent[kWidth] * extent[kChannels] * plan.covers[2].max_taps();
+  if (std::ranges::max(work.result_size) > kLongestAxis || row_taps > kMaxTableTaps ||
+      product(work.result_size) >= INT32_MAX) {
+    return Declined{"its tables would be too large"};
+  }
+
+  constexpr std::array kSharesOfCache{0.25, 0.0625, 1.0};
+  const double share = kSharesOfCache[request.alternative.value_or(0) % kSharesOfCache.size()];
+  TileSize& tile = plan.tiling.size = tile_within(plan, share * real(machine.l2_bytes));
+  for (int axis = kPlanes; given && axis < kWidth; ++axis) {
+    tile[axis] = clamped((*given)[axis], 1, tile[axis]);
+  }
+  if (bytes_of(plan, tile) > kMaxTileBytes) return Declined{"even one row is too large for a tile"};
+  const Cost cost = cost_of(work, plan, machine);
+  plan.cores = useful_cores(cost.total_ns(), machine.cores);
+  constexpr int64_t kTilesPerCore = 4;
+  if (!given && plan.cores > 1 && plan.tiling.count() < kTilesPerCore * plan.cores) {
+    tile = tile_within(plan, bytes_of(plan, extent) / real(kTilesPerCore * plan.cores));
+  }
+
+  std::vector<Fact> facts;
+  describe(plan.tiling, plan.cores, facts);
+  describe_cost(cost, static_cast<int64_t>(4 * windows_of(plan, tile)), plan.cores, machine, facts);
+  if (request.alternative) cost.describe_counts(facts);
+  facts.push_back({"index_bits", int64_t{32}});
+  return Admitted{std::move(facts), make_kernel(work, plan), cost.total_ns()};
+}
+
+}  // namespace tilefold::cpu::match

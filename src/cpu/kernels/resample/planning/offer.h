@@ -1,0 +1,46 @@
+// From a template's schedules to its offer: the cheapest one, with a tile, a price and its reasons.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cpu/kernels/resample/planning/cost.h"
+#include "cpu/kernels/resample/running/kernels.h"
+#include "plan/policy.h"
+
+namespace tilefold::cpu {
+
+// What all the vector templates for pooling and resize start from.
+struct Setting {
+  explicit Setting(const Request& request, std::shared_ptr<Stage> last_stage = nullptr);
+
+  const Work& work;
+  Machine machine;
+  Frame frame;
+  int64_t lanes;
+  bool is_cut_out;               // By an `output_region`.
+  std::optional<TileSize> tile;  // Set when another planner, such as Ascend's, has chosen the tile.
+  std::optional<int> alternative;  // See `Request`.
+  std::shared_ptr<Stage> epilogue;
+};
+
+struct PricedRecipe {
+  Recipe recipe;
+  Cost cost;
+};
+
+inline constexpr int64_t kWholeAxis = INT64_MAX;
+
+// `least` has the smallest tile size that the template allows on each axis. There is no offer if
+// every schedule needs too much memory for that.
+std::optional<PricedRecipe> best_offer(const Setting& setting, const Frame& frame,
+                                       std::span<const Schedule> schedules, const TileSize& least);
+
+std::vector<Fact> facts_of(const PricedRecipe& offer, const Setting& setting);
+
+Retiler retiler_for(const Setting& setting, const TileSize& least);
+
+Admission admit_cheapest(const Setting& setting, std::span<const Schedule> schedules,
+                         const TileSize& least);
+
+}  // namespace tilefold::cpu

@@ -1,0 +1,119 @@
+#include "cpu/kernels/resample/schedule.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace tilefold::cpu {
+namespace {
+
+bool is_transposition(const Pass& pass) {
+  return pass.kind == Pass::Kind::transpose_in || pass.kind == Pass::Kind::transpose_out;
+}
+
+}  // namespace
+
+int64_t partials_after(int stage, int64_t taps) {
+  int64_t partials = ceil_divide(taps, kLeafTaps);
+  for (; stage > 0; --stage) partials = ceil_divide(partials, kTreeTaps);
+  return partials;
+}
+
+int stages_for(int64_t taps) {
+  int stage = 0;
+  while (partials_after(stage, taps) > 1) ++stage;
+  return stage + 1;
+}
+
+const Pass* Schedule::pass_over(int axis) const {
+  for (const Pass& pass : *this) {
+    if (!is_transposition(pass) && pass.outer <= axis && axis <= pass.inner) return &pass;
+  }
+  return nullptr;
+}
+
+int Schedule::sliced_passes(const Frame& frame) const {
+  const Axis& depth = frame.axis(kDepth);
+  if (transposes() || (depth.max_taps() <= kLeafTaps && !depth.can_slide())) return 0;
+  const auto before_depth = static_cast<int>(pass_over(kDepth) - begin());
+  return before_depth > 1 ? before_depth : 0;
+}
+
+std::string Schedule::to_string() const {
+  constexpr std::array<std::string_view, 9> kNames{"combine", "permute",   "dot",
+                                                   "fill",    "slide",     "ladder",
+                                                   "gather",  "transpose", "transpose back"};
+  constexpr std::string_view kAxisLetters = " DHW";
+  std::string text;
+  for (const Pass& pass : *this) {
+    if (!text.empty()) text += ", ";
+    text += kNames[static_cast<size_t>(pass.kind)];
+    if (is_transposition(pass)) continue;
+    text += ' ';
+    text += kAxisLetters.substr(pass.outer, pass.inner - pass.outer + 1);
+  }
+  return text;
+}
+
+TileSize extent_after(const Pass& pass, const Frame& frame, TileSize before, const TileSize& tile,
+                      int64_t lanes) {
+  if (pass.kind == Pass::Kind::transpose_out) return tile;
+  if (pass.kind == Pass::Kind::transpose_in) {
+    before[kChannels] *= (before[kPlanes] + lanes - 1) & -lanes;
+    before[kPlanes] = 1;
+    return before;
+  }
+  for (int axis = pass.outer; axis <= pass.inner; ++axis) before[axis] = tile[axis];
+  if (pass.kind == Pass::Kind::combine) {
+    // The search starts from a whole axis, whose partial sums can be too many to count.
+    const int64_t partials = partials_after(pass.stage, frame.axis(pass.inner).max_taps());
+    before[pass.inner] = lesser(saturating_product(before[pass.inner], partials), kMaxElements);
+  }
+  return before;
+}
+
+int64_t slide_group_limit(const Axis& axis, int64_t results) {
+  // A larger group is split, and each part walks its taps again.
+  constexpr double kLargestGroup = 2048;
+  const double around_a_cut = static_cast<double>(axis.max_taps()) / axis.sources_per_result() + 1;
+  return lesser(static_cast<int64_t>(std::min(around_a_cut, kLargestGroup)), results);
+}
+
+int64_t ladder_line(const Axis& axis, int64_t results) {
+  const AxisRule& rule = axis.map().rule;
+  return (results - 1) * (axis.map().transposed ? 1 : rule.stride) +
+         (rule.kernel - 1) * rule.dilation + 1;
+}
+
+int64_t workspace_bytes(const Pass& pass, const Frame& frame, const TileSize& tile, int64_t lanes) {
+  if (!pass.slides()) return 0;
+  const Axis& axis = frame.axis(pass.inner);
+  if (pass.kind == Pass::Kind::slide) {
+    const int64_t arrays = frame.reducer == Reducer::indexed_maximum ? 2 : 1;
+    return slide_group_limit(axis, tile[pass.inner]) * kSlideVectors * arrays * lanes *
+           frame.lane_bytes();
+  }
+  const int64_t line = saturating_product(ladder_line(axis, tile[kWidth]), frame.channels);
+  return 2 * ladder_half(lesser(line, kMaxElements)) * frame.lane_bytes();
+}
+
+TileSize least_piece(const Pass& first, TileSize sources) {
+  if (is_transposition(first)) return sources;
+  for (int axis = kPlanes; axis < first.outer; ++axis) sources[axis] = lesser(sources[axis], 1);
+  int64_t run = 64;  // Fills the vectors of a strip.
+  for (int axis = kChannels; axis > first.inner && first.has_lanes_inside(); --axis) {
+    sources[axis] = lesser(sources[axis], run);
+    run = ceil_divide(run, greater(sources[axis], 1));
+  }
+  return sources;
+}
+
+int64_t rows_per_group(const Frame& frame, int64_t row_length, bool rows_are_whole, int64_t lanes) {
+  // An index counts from the start of its row, which a lane of a group does not know.
+  if (!rows_are_whole || frame.reducer == Reducer::indexed_maximum) return 1;
+  int64_t rows = 1;
+  const auto wastes_much = [&](int64_t length) { return (-length & (lanes - 1)) * 6 > length; };
+  while (wastes_much(rows * row_length)) ++rows;
+  return rows;
+}
+
+}  // namespace tilefold::cpu
