@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import tilefold
+from tilefold._cases import VARIANTS
 from tilefold.bench import Call, limited_threads, read_cases, time_templates
-from tilefold.bench._cases import VARIANTS
 from tilefold.cli._output import format_seconds, format_table
 
 CALLS = (

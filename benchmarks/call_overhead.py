@@ -13,8 +13,8 @@ import torch
 
 import tilefold
 import tilefold.torch
+from tilefold._cases import VARIANTS
 from tilefold.bench import read_cases
-from tilefold.bench._cases import VARIANTS
 from tilefold.cli._output import format_table
 
 REPEATS = 2000

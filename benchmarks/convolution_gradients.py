@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 import tilefold
+from tilefold._cases import VARIANTS
 from tilefold.bench import Call, Side, read_cases, time_sides
-from tilefold.bench._cases import VARIANTS
 from tilefold.bench._workload import Workload, disagreement, to_tensor
 from tilefold.cli._output import format_table
 from tilefold.torch._operators.conv_transpose import by_pytorch

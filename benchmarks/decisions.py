@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 
 import tilefold
+from tilefold._notation import format_shape
 from tilefold.bench import Side, time_sides
 from tilefold.bench._decisions import LOSS, PYTORCHS_WAYS, disagreement
-from tilefold.bench._notation import format_shape
 from tilefold.cli._output import format_table
 
 Shape = tuple[int, ...]

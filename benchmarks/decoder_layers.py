@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 import tilefold
+from tilefold._cases import VARIANTS
 from tilefold.bench import Call, Side, read_cases, time_sides
-from tilefold.bench._cases import VARIANTS
 from tilefold.bench._peers import resize_then_convolve
 from tilefold.bench._workload import Workload, disagreement, to_tensor
 from tilefold.cli._output import format_table

@@ -16,8 +16,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import tilefold
+from tilefold._notation import format_shape
 from tilefold.bench import Side, limited_threads, time_sides
-from tilefold.bench._notation import format_shape
 
 Size = tuple[int, int]  # Height and width.
 Calls = dict[str, Callable[[], Any]]

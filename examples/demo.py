@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import tilefold
+from tilefold._notation import format_shape
 from tilefold.bench import Bench, Call
 from tilefold.bench._measure import FLOOR, OURS
-from tilefold.bench._notation import format_shape
 from tilefold.bench._timing import Side, time_sides
 from tilefold.cli import images
 from tilefold.cli._output import format_seconds, format_table, new_figure, save_figure

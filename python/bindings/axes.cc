@@ -69,7 +69,8 @@ std::optional<Layout> Axes::layout_of(const TensorView& view) const {
 bool Axes::suggests_channels_last(const TensorView& view) const {
   if (channel_ != 1 || rank_ < 4 || view.shape.size() != rank_ || view.strides[1] == 0)
     return false;
-  // From the channels through the spatial axes, last first, each must step over those before it.
+  // From the channels through the spatial axes, last first, each axis must step over the earlier
+  // ones.
   std::int64_t span = 0;
   for (int position = 0; position < rank_ - 1; ++position) {
     const int axis = position == 0 ? 1 : rank_ - position;

@@ -278,7 +278,7 @@ class CallArrays {
 
   void launch(const Plan& plan) const {
     RunOptions options{.threads = read_[0].library->threads()};
-    // Its allocator reuses a workspace only for later work on the same stream.
+    // The array's library reuses a freed workspace only for later work on the same stream.
     nb::object workspace;
     if (source().device.kind == Device::Kind::cuda) {
       options.workspace_bytes = plan.workspace_bytes();

@@ -97,13 +97,17 @@ class Plan:
         bias: AnyArray | None = None,
         *,
         indices: AnyArray | None = None,
-        out: AnyArray | tuple[AnyArray, AnyArray] | None = None,
+        saved_input: AnyArray | None = None,
+        out: AnyArray | tuple[AnyArray, ...] | None = None,
     ) -> Any:
         """Runs on arrays of the planned shape and type, with any strides.
 
         Call it as `p(x)`, `p(x, weight, bias)`, `p(grad)` or `p(grad, indices)`. It returns what
-        the operator's function does. For a convolution, `p(grad, weight)` is the input's gradient.
+        the operator's function does. For a convolution, `p(grad, weight)` is the input's gradient,
+        and with the forward pass's `saved_input` it returns those of the weight and the bias too.
         """
+        if saved_input is not None:
+            return self._all_gradients(x, weight, saved_input, out)
         second: Any = weight
         description, channel_axis, input_shape, signature = self._call
         if self._backward and indices is None and description[0] != "conv_transpose":
@@ -128,6 +132,15 @@ class Plan:
                 native.operator, x, channel_axis, out, input_shape, indices, weight, bias, native
             )
         )
+
+    def _all_gradients(self, grad: Any, weight: Any, x: Any, out: Any) -> Any:
+        result = NotImplemented
+        if not is_watched(grad, weight, x, by=RECORDERS):
+            result = self._native.run(grad, out, weight=weight, needs=(True,) * 3, saved_input=x)
+        if result is NotImplemented:
+            named = [("grad", grad), ("weight", weight), ("saved_input", x)]
+            refuse(self._native.operator.name, named)
+        return result
 
     def pack_weight(self, weight: AnyArray) -> _core.PackedWeight:
         """Copies a convolution's weight into the order that this plan reads.

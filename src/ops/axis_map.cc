@@ -12,8 +12,6 @@ using Kind = AxisRule::Kind;
 // Float32 coordinates can stray from their straight line by up to this many indices.
 constexpr int64_t kRoundingSlack = 2;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 int64_t ceil_at_most(double value, int64_t limit) {
   return value < real(limit) ? static_cast<int64_t>(std::ceil(value)) : limit;
 }

@@ -21,8 +21,6 @@ struct Span {
 };
 using Spans = std::array<Span, 2>;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 int64_t checked_side(const Work& work, std::string_view argument, double side) {
   if (!(side >= 1 && side <= real(kMaxImageSide))) {
     fail(work.operator_name, "{} must be from 1 to 2^20 pixels, got {:.0f}", argument, side);

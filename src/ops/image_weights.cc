@@ -13,8 +13,6 @@ namespace {
 
 constexpr int kMaxShift = 22;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 double radius_of(ImageFilter filter) {
   constexpr std::array kRadii{0.0, 0.5, 1.0, 1.0, 2.0, 3.0};
   return kRadii[static_cast<std::size_t>(filter)];

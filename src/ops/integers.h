@@ -21,6 +21,9 @@ TILEFOLD_HOST_DEVICE constexpr int64_t clamped(int64_t value, int64_t low, int64
   return lesser(greater(value, low), high);
 }
 
+// For estimates and coordinates.
+constexpr double real(int64_t value) { return static_cast<double>(value); }
+
 // Both take a numerator of either sign and a positive divisor.
 TILEFOLD_HOST_DEVICE constexpr int64_t floor_divide(int64_t numerator, int64_t divisor) {
   return numerator / divisor - (numerator % divisor < 0 ? 1 : 0);

@@ -17,8 +17,6 @@ using Rule = Coordinates::Rule;
 constexpr int64_t kLongestFloat32Filter = int64_t{1} << 16;
 constexpr int64_t kLongestFloat32Nearest = int64_t{1} << 23;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 Coordinates rational(int64_t inputs, int64_t outputs, int64_t halves, int64_t shift_halves) {
   return {.rule = Rule::rational,
           .numerator = 2 * inputs,

@@ -41,7 +41,8 @@ struct Entry {
 using Entries = std::list<Entry>;
 
 int64_t bytes_of(const detail::PlanData& plan) {
-  // Its description, facts and kernel, and what the PyTorch integration remembers about the call.
+  // A plan's description, facts and kernel, and what the PyTorch integration remembers about the
+  // call.
   constexpr int64_t kBytesWithoutTables = int64_t{32} << 10;
   const auto& kernel = plan.decision.admitted.kernel;
   return kBytesWithoutTables + (kernel ? kernel->table_bytes() : 0);

@@ -69,7 +69,7 @@ TEST(Driver, ComputesAHaloOnce) {
   RowSums first(kRows, 0);
   RowSums second(kRows, 2);
   cpu::drive({.tiling = {kExtent, {1, 1, 8, kColumns, 1}}}, {&from, &to}, {},
-             [&](const cpu::Walk& walk) { walk.through({&first, &second}); });
+             [&](const cpu::SweepPart& part) { part.through({&first, &second}); });
   EXPECT_EQ(first.computed, std::vector<Range>({{0, 10}, {10, 18}, {18, 24}}));
   EXPECT_EQ(result[0], 3);
   EXPECT_EQ(result[8 * kColumns], 5);
@@ -87,7 +87,7 @@ TEST(Driver, GivesAChainTheResultsOfItsStagesRunOneByOne) {
       const cpu::Stager to = stager_of(expected, transposed);
       RowSums stage(kRows, reach);
       cpu::drive({.tiling = {kExtent, kExtent}}, {&from, &to}, {},
-                 [&](const cpu::Walk& walk) { walk.through({&stage}); });
+                 [&](const cpu::SweepPart& part) { part.through({&stage}); });
     }
     for (const int64_t rows : {1, 2, 7, 24}) {
       for (const int64_t columns : {2, 5}) {
@@ -100,11 +100,11 @@ TEST(Driver, GivesAChainTheResultsOfItsStagesRunOneByOne) {
             .fastest_first = {kHeight, kWidth, kDepth, kPlanes, kChannels, cpu::kGroups},
             .tiles_per_task = 5};
         FreshThreads threads(3);
-        cpu::drive(sweep, {&from, &to}, {.executor = &threads}, [&](const cpu::Walk& walk) {
+        cpu::drive(sweep, {&from, &to}, {.executor = &threads}, [&](const cpu::SweepPart& part) {
           RowSums first(kRows, reaches[0]);
           RowSums second(kRows, reaches[1]);
           RowSums third(kRows, reaches[2]);
-          walk.through({&first, &second, &third});
+          part.through({&first, &second, &third});
         });
         EXPECT_EQ(result, expected) << rows << "x" << columns;
       }

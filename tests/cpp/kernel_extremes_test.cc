@@ -9,7 +9,7 @@
 #include <numeric>
 #include <set>
 
-#include "cpu/engine/strided_copy.h"
+#include "cpu/engine/copier.h"
 #include "ops/integers.h"
 #include "support/plans.h"
 #include "support/problems.h"
@@ -391,10 +391,11 @@ TEST(Extremes, StridedCopiesMoveEachElementAndNothingElse) {
     auto* const bytes = static_cast<std::byte*>(source.view().data);
     for (int64_t at = 0; at < from.bytes; ++at) bytes[at] = static_cast<std::byte>(at % 251 + 1);
 
-    cpu::StridedCopy copy{.from = bytes + from.first, .element_bytes = element_bytes};
+    std::vector<cpu::CopyAxis> axes;
     int64_t elements = 1;
     for (size_t axis = 0; axis < counts.size(); ++axis) {
-      copy.add({counts[axis], from.strides[axis], to.strides[axis]});
+      axes.push_back(
+          {counts[axis], from.strides[axis] / element_bytes, to.strides[axis] / element_bytes});
       elements *= counts[axis];
     }
     std::vector<std::byte> expected(to.bytes + 64);
@@ -411,8 +412,8 @@ TEST(Extremes, StridedCopiesMoveEachElementAndNothingElse) {
     for (const cpu::Target target : cpu::available_targets()) {
       if (target == cpu::Target::scalar) continue;
       std::vector<std::byte> result(expected.size());
-      copy.to = result.data() + to.first;
-      cpu::copy_strided(target, copy);
+      cpu::Copier::of_bits(target, element_bytes)(bytes + from.first, result.data() + to.first,
+                                                  axes);
       ASSERT_TRUE(result == expected) << "in round " << round << " on " << cpu::name_of(target);
     }
   }

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import atheris
 
-with atheris.instrument_imports(include=["tilefold.bench._notation"]):
-    from tilefold.bench._notation import OPERATORS, Call
+with atheris.instrument_imports(include=["tilefold._notation"]):
+    from tilefold._notation import OPERATORS, Call
 
 PLATFORMS = ("cpu", "cuda", "ascend950")
 VALUES = ("0", "1", "2", "3", "-1", "7", "64", "1000003", "1099511627776", "999999999999999999")

@@ -12,10 +12,10 @@ from PIL import Image
 import tilefold
 from command_line import error_of, output_of, run_command
 from tilefold import _core
+from tilefold._notation import Call
 from tilefold.bench._floor import multiply_adds, needed_input_bytes
 from tilefold.bench._measure import FLOOR, OURS, Bench, Row
 from tilefold.bench._measure_cuda import CudaBench
-from tilefold.bench._notation import Call
 from tilefold.bench._peers import PEERS, torch_runner
 from tilefold.bench._timing import Side, time_sides
 from tilefold.bench._workload import Workload
@@ -100,6 +100,8 @@ def test_sides_take_turns_and_a_disturbance_does_not_count(monkeypatch):
         ("interpolate_conv 2x8x5 out_channels=2 kernel_size=3 size=14 mode=linear", {}, "pytorch"),
         ("interpolate 1x2x5x5x5 size=7 mode=tricubic", {"direction": "backward"}, ""),
         ("conv_transpose 1x4x9 out_channels=2 kernel_size=4 stride=2", {}, INFERENCE),
+        ("conv_transpose 2x4x9 out_channels=6 kernel_size=4", {"direction": "backward"}, "pytorch"),
+        ("interpolate_cross_entropy 2x5x4x4 size=9x9", {"direction": "backward"}, "pytorch"),
         (
             "conv_transpose 1x32x5x5 out_channels=32 kernel_size=3 stride=2 padding=1 "
             "output_padding=1 groups=2",

@@ -46,6 +46,7 @@ def test_a_case_file_is_filtered():
         ([8, 320, 14, 14], False),
         ([8, 320, 14, 14], True),
         ([1, 1024, 2], False),
+        ([1, 1024, 2], True),
     ]
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from command_line import MODEL_CASES
-from tilefold.bench._cases import read_cases
-from tilefold.bench._notation import OPERATORS, Call
+from tilefold._cases import read_cases
+from tilefold._notation import OPERATORS, Call
 
 
 @pytest.mark.parametrize(

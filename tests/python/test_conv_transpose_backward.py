@@ -141,3 +141,16 @@ GRAD, X, WEIGHT = (np.ones(shape, np.float32) for shape in ((1, 3, 6), (1, 2, 4)
 def test_errors_name_the_cause(changes, error, message):
     with pytest.raises(error, match=message):
         tilefold.conv_transpose_backward(**{"grad": GRAD, "x": X, "weight": WEIGHT, **changes})
+
+
+@pytest.mark.parametrize("batch", [2, 0])
+@pytest.mark.parametrize("template", [None, "general"])
+def test_a_plan_gives_all_three_gradients(batch, template):
+    x, weight = np.ones((batch, 3, 4), np.float32), np.ones((3, 2, 2), np.float32)
+    plan = tilefold.plan(
+        "conv_transpose", x.shape, weight_shape=weight.shape, backward=True, template=template
+    )
+    of_x, of_weight, of_bias = plan(np.ones(plan.input_shape, np.float32), weight, saved_input=x)
+    np.testing.assert_array_equal(of_x, 4 * x, strict=True)
+    np.testing.assert_array_equal(of_weight, 4 * batch * weight, strict=True)
+    assert of_bias.tolist() == [5 * batch] * 2

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from tilefold import _core
+from tilefold._notation import IMAGE_OPERATORS, WEIGHTED_OPERATORS, Call
 from tilefold.bench._decisions import PYTORCHS_WAYS
-from tilefold.bench._notation import IMAGE_OPERATORS, WEIGHTED_OPERATORS, Call
 from tilefold.bench._timing import Side, time_sides
 from tilefold.bench._workload import LINE_BYTES, Array, Workload, memory_of, numpy_dtype
 
@@ -93,7 +93,8 @@ def multiply_adds(call: Call) -> int:
     )
     products = plane.plan()(np.ones(plane.shape, np.float32), np.ones(weight_shape, np.float32))
     planes = math.prod(call.shape[: -len(kernel)])
-    return int(planes * channels_per_group * int(products.sum(dtype=np.float64)))
+    passes = 2 if call.backward else 1  # For the gradients of the input and of the weight.
+    return int(passes * planes * channels_per_group * int(products.sum(dtype=np.float64)))
 
 
 def sgemm_rate(*, with_numpy: bool = True) -> float:

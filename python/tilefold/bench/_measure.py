@@ -13,8 +13,8 @@ import numpy as np
 
 import tilefold
 from tilefold import _core
+from tilefold._notation import IMAGE_OPERATORS, Call
 from tilefold.bench import _decisions, _floor
-from tilefold.bench._notation import IMAGE_OPERATORS, Call
 from tilefold.bench._onednn import OneDnnRunner
 from tilefold.bench._peers import PEERS, torch_runner
 from tilefold.bench._timing import Side, time_sides
@@ -155,10 +155,8 @@ class Bench:
         return self._convert(array if array.dtype.name in _WIDE else array.astype(np.float32))
 
     def _peer_runner(self, name: str, workload: Workload) -> Runner | None:
-        if (
-            workload.call.operator.startswith(("interpolate_", *IMAGE_OPERATORS))
-            and name != "pytorch"
-        ):
+        is_job = workload.call.operator.startswith(("interpolate_", *IMAGE_OPERATORS))
+        if (is_job or workload.other_gradients) and name != "pytorch":
             return None  # The runtimes are timed on whole networks instead.
         return PEERS[name].runner(workload, self.threads)
 
@@ -186,7 +184,7 @@ class Bench:
             reference = torch_runner(workload, self._widen)
         if self.with_torch and _has_exact_coordinates(workload):
             reference = None
-        plainest = "general" if is_image or call.operator == "interpolate_conv" else "simt"
+        plainest = _plainest_template(call, memory.platform)
         judge = "PyTorch" if reference else f"the {plainest} template"
         if self.with_torch and reference is None:
             row.notes.append(f"checked against {judge}")
@@ -209,6 +207,11 @@ class Bench:
                 if isinstance(runner, OneDnnRunner):
                     row.onednn_kernel = runner.kernel
         return sides
+
+
+def _plainest_template(call: Call, platform: tilefold.Platform) -> str:
+    plan = call.plan(platform).to_dict()
+    return "general" if "general" in (plan["template"], *plan["refusals"]) else "simt"
 
 
 def time_templates(

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import torch
 
 import tilefold
+from tilefold._notation import Shape
 from tilefold.bench import _floor
 from tilefold.bench._measure import FLOOR, Bench, Seconds
-from tilefold.bench._notation import Shape
 from tilefold.bench._peers import torch_runner
 from tilefold.bench._timing import Side, time_sides
 from tilefold.bench._workload import Memory, Runner, Workload

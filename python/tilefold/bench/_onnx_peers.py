@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilefold.bench._notation import Call
+from tilefold._notation import Call
 from tilefold.bench._workload import Runner, Workload
 
 

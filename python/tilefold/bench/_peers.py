@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from tilefold._notation import IMAGE_OPERATORS, Call
 from tilefold.bench._decisions import PYTORCHS_WAYS
-from tilefold.bench._notation import IMAGE_OPERATORS, Call
 from tilefold.bench._onednn import ONEDNN_PACKAGE, onednn_runner, onednn_version
 from tilefold.bench._onnx_peers import import_openvino, onnxruntime_runner, openvino_runner
 from tilefold.bench._workload import Array, Runner, Workload, to_tensor
@@ -95,9 +95,11 @@ def _backward_runner(x: Any, output: Any, gradient: Any) -> Runner:
 
 
 def _engine_runner(x: Any, output: Any, gradient: Any) -> Runner:
-    """For a graph that is no plain chain."""
+    """For a graph that is no plain chain. `x` may be a list of tensors."""
     import torch
 
+    if isinstance(x, list):
+        return lambda: torch.autograd.grad(output, x, gradient, retain_graph=True)
     return lambda: torch.autograd.grad(output, x, gradient, retain_graph=True)[0]
 
 
@@ -123,6 +125,10 @@ def torch_runner(workload: Workload, convert: Callable[[Array], Any] = to_tensor
         if workload.gradient is None:
             operands = [x] if workload.weight is None else [x, convert(workload.weight)]
             run: Runner = lambda: function(*operands, **keywords)  # noqa: E731
+        elif workload.weight is not None:
+            bias = convert(np.zeros_like(workload.other_gradients[1]))
+            leaves = [one.requires_grad_() for one in (x, convert(workload.weight), bias)]
+            run = _engine_runner(leaves, function(*leaves, **keywords), convert(workload.gradient))
         else:
             keywords.pop("return_indices", None)
             output = function(x.requires_grad_(), **keywords)

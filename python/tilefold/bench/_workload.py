@@ -4,20 +4,21 @@ import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tilefold
-from tilefold.bench import _decisions
-from tilefold.bench._notation import (
+from tilefold._notation import (
     IMAGE_OPERATORS,
     MAXIMUM_OPERATORS,
     WEIGHTED_OPERATORS,
     Call,
     Shape,
 )
+from tilefold.bench import _decisions
 
 Array = NDArray[Any]
 Runner = Callable[[], Any]  # Makes a call and returns its result.
@@ -96,6 +97,7 @@ class Workload:
     gradient: Array | None = None
     indices: Array | None = None  # Read by max pooling's backward pass, or written by its forward.
     target: Array | None = None  # A loss's.
+    other_gradients: tuple[Array, ...] = ()  # Where those of a weight and a bias can go.
 
     @classmethod
     def draw(cls, call: Call, memory: Memory | None = None) -> "Workload":
@@ -135,7 +137,12 @@ class Workload:
             )
         output = empty(output_shape, "bool" if "threshold" in call.operator else call.dtype)
         if call.operator in WEIGHTED_OPERATORS:
-            return cls(call, x, output, weight=fill(empty(call.keywords()["weight_shape"], axis=1)))
+            weight = fill(empty(call.keywords()["weight_shape"], axis=1))
+            if not call.backward:
+                return cls(call, x, output, weight)
+            of_bias = place.empty((output.shape[channel_axis],), call.dtype, None)
+            others = (empty(weight.shape, axis=1), of_bias)
+            return cls(call, x, empty(call.shape), weight, fill(output), other_gradients=others)
         indices = None
         if call.operator in MAXIMUM_OPERATORS and (
             call.backward or call.arguments.get("return_indices")
@@ -152,6 +159,8 @@ class Workload:
         """What the call reads, in the order that a plan takes it."""
         if self.target is not None:
             return [one for one in (self.gradient, self.x, self.target) if one is not None]
+        if self.gradient is not None and self.weight is not None:
+            return [self.gradient, self.weight, self.x]
         if self.gradient is not None:
             return [self.gradient] if self.indices is None else [self.gradient, self.indices]
         return [self.x] if self.weight is None else [self.x, self.weight]
@@ -160,7 +169,7 @@ class Workload:
     def results(self) -> list[Array]:
         """Arrays like those that the call writes."""
         if self.indices is None or self.call.backward:
-            return [self.output]
+            return [self.output, *self.other_gradients]
         return [self.output, self.indices]
 
     def runner(
@@ -172,11 +181,12 @@ class Workload:
     ) -> Runner:
         """Runs `plan` on the operands; with `out`, into memory that has been written before."""
         operands = [convert(operand) for operand in self.operands]
+        run = partial(plan, saved_input=operands.pop()) if self.other_gradients else plan
         if not out:
-            return lambda: plan(*operands)
+            return lambda: run(*operands)
         results = tuple(convert(result) for result in self.results)
         target = results if len(results) > 1 else results[0]
-        return lambda: plan(*operands, out=target)
+        return lambda: run(*operands, out=target)
 
 
 def _equal(one: Array, other: Array) -> bool:
@@ -186,7 +196,10 @@ def _equal(one: Array, other: Array) -> bool:
 def disagreement(
     result: Any, expected: Any, dtype: str, comparable: Callable[[Any], Array] = to_numpy
 ) -> str | None:
-    """How two results, each an array or values with indices, differ by more than rounding."""
+    """How two results, each an array, values with indices or three gradients, really differ."""
+    if isinstance(expected, tuple) and len(expected) == 3:
+        pairs = zip(result, expected, strict=True)
+        return next(filter(None, (disagreement(*pair, dtype, comparable) for pair in pairs)), None)
     if isinstance(expected, tuple):
         if not _equal(comparable(result[1]), comparable(expected[1])):
             return "the indices differ"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import tilefold
+from tilefold._notation import Call
 from tilefold.bench._measure import Bench, installed_peers, limited_threads
-from tilefold.bench._notation import Call
 from tilefold.bench._peers import PEERS, hold_peers_to_avx2
 from tilefold.bench._workload import numpy_dtype
 from tilefold.cli import _options, _report

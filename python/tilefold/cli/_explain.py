@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilefold.bench._notation import Call, format_shape
+from tilefold._notation import Call, format_shape
 from tilefold.cli import _options, _sweep
 from tilefold.cli._output import format_table
 

@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilefold.bench._notation import parse_shape
+from tilefold._notation import parse_shape
 from tilefold.cli._output import format_table, printable
 from tilefold.cli._writing import check_destination, write_files
 

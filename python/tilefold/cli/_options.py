@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import tilefold
-from tilefold.bench._cases import VARIANTS, Case, parse_variant, read_cases
-from tilefold.bench._decisions import DECISIONS
-from tilefold.bench._notation import (
+from tilefold._cases import VARIANTS, Case, parse_variant, read_cases
+from tilefold._notation import (
     IMAGE_OPERATORS,
     OPERATORS,
-    WEIGHTED_OPERATORS,
     Call,
     parse_operator,
 )
+from tilefold.bench._decisions import DECISIONS
 
 
 def add_call_options(parser: argparse.ArgumentParser) -> None:
@@ -92,7 +91,7 @@ def select_calls(options: argparse.Namespace, *, every_variant: bool = False) ->
         and any(model in case.call.model.casefold() for model in models)
         for call in _variants(case, chosen, every_variant)
         if not (
-            call.backward and call.operator in (*WEIGHTED_OPERATORS, *DECISIONS, *IMAGE_OPERATORS)
+            call.backward and call.operator in ("interpolate_conv", *DECISIONS, *IMAGE_OPERATORS)
         )
     ]
     if not calls:

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tilefold._notation import Call, format_shape
 from tilefold.bench._measure import FLOOR, OURS, OURS_INTO_OUT, OURS_SMALL_PAGES, Row
-from tilefold.bench._notation import Call, format_shape
 from tilefold.bench._peers import PEERS
 from tilefold.cli._output import format_seconds, format_table, new_figure, printable, save_figure
 

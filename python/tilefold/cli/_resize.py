@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tilefold
-from tilefold.bench._notation import parse_shape
+from tilefold._notation import parse_shape
 from tilefold.cli import images
 from tilefold.cli._folders import Batch, Job, make_folders
 from tilefold.cli._output import describe_error, printable

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 import tilefold
-from tilefold.bench._cases import parse_variant
-from tilefold.bench._decisions import DECISIONS, LOSS
-from tilefold.bench._notation import (
+from tilefold._cases import parse_variant
+from tilefold._notation import (
     IMAGE_OPERATORS,
     MAXIMUM_OPERATORS,
     WEIGHTED_OPERATORS,
@@ -19,6 +18,7 @@ from tilefold.bench._notation import (
     parse_operator,
     parse_shape,
 )
+from tilefold.bench._decisions import DECISIONS, LOSS
 from tilefold.bench._workload import Array, numpy_dtype
 from tilefold.cli import _run_images, images
 from tilefold.cli._npy import for_npy, is_npy, read_npy

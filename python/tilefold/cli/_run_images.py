@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tilefold._notation import IMAGE_OPERATORS, MAXIMUM_OPERATORS, WEIGHTED_OPERATORS, Call
 from tilefold.bench._decisions import DECISIONS
-from tilefold.bench._notation import IMAGE_OPERATORS, MAXIMUM_OPERATORS, WEIGHTED_OPERATORS, Call
 from tilefold.bench._workload import Array
 from tilefold.cli import images
 from tilefold.cli.images import Format, ImageFile, Picture, Placement, Size

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilefold.bench._notation import OPERATORS, Call, format_shape
+from tilefold._notation import OPERATORS, Call, format_shape
 from tilefold.cli import _options
 from tilefold.cli._output import check_chart, format_table, new_figure, save_figure
 

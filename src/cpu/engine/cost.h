@@ -80,4 +80,23 @@ class Tally {
   double times_;
 };
 
+// The platform's figures, with usual values for those that are unknown.
+struct Machine {
+  explicit Machine(const Platform& platform);
+
+  Target target;
+  int64_t cores;
+  int64_t l1_bytes;
+  int64_t l2_bytes;
+  int64_t l3_bytes;
+};
+
+// Counts vectors that pass through this much scratch, if it outgrows a cache.
+void count_spills(const Tally& tally, double vectors, int64_t scratch_bytes,
+                  const Machine& machine);
+
+// Adds the terms of the cost, and the use of scratch.
+void describe_cost(const Cost& cost, int64_t scratch_bytes, int64_t cores, const Machine& machine,
+                   std::vector<Fact>& facts);
+
 }  // namespace tilefold::cpu

@@ -56,15 +56,10 @@ Tile beyond(const Tile& known, Tile box) {
   return box;
 }
 
-View dense_view(std::byte* data, const Tile& box) {
-  const TileSize extent = extent_of(box);
-  return {data, extent, dense_strides(extent)};
-}
-
 // The results of a stage that is not the last.
 struct Link {
   Tile held{};           // What the buffer has from the tile before.
-  int64_t capacity = 0;  // In bytes. It is kept, so that the buffer stays in its place.
+  int64_t capacity = 0;  // In bytes. It never shrinks, so that the buffer stays in its place.
   int64_t offset = 0;    // In scratch.
   Range kept;            // The elements of `held` that begin the next box.
 
@@ -91,9 +86,9 @@ struct Link {
 // One thread's way through tiles.
 class TileDriver {
  public:
-  TileDriver(const Walk& walk, std::span<Stage* const> stages)
-      : sweep_(walk.sweep),
-        ends_(walk.ends),
+  TileDriver(const SweepPart& part, std::span<Stage* const> stages)
+      : sweep_(part.sweep),
+        ends_(part.ends),
         stages_(stages),
         last_(static_cast<int>(stages.size()) - 1) {}
 
@@ -170,7 +165,7 @@ class TileDriver {
       }
       tiles_[first_ - 1] = link.missing_from(sources);
       if (product(extent_of(tiles_[first_ - 1])) > 0) continue;
-      --first_;  // It only moves what is kept, and the stages before it have nothing to do.
+      --first_;  // This stage only has its link moved, and earlier stages have nothing to do.
       break;
     }
 
@@ -248,7 +243,7 @@ class TileDriver {
 
 }  // namespace
 
-void Walk::through(Chain stages) const {
+void SweepPart::through(Chain stages) const {
   TileDriver driver(*this, stages);
   if (stages.size() > 1) driver.expect_middle_tile();
   Cursor cursor(sweep, tiles.begin);

@@ -58,7 +58,7 @@ struct ChainEnds {
 using Chain = std::initializer_list<Stage*>;
 
 // Some consecutive tiles of a sweep, for the thread that was dealt them.
-struct Walk {
+struct SweepPart {
   const Sweep& sweep;
   const ChainEnds& ends;
   Range tiles;
@@ -66,21 +66,21 @@ struct Walk {
   void through(Chain stages) const;
 };
 
-// Calls `body(walk)` on any threads, and that makes its stages and passes them to the walk:
+// Calls `body(part)` on any threads, and that makes its stages and passes them to that part:
 //
-//   drive(sweep, ends, options, [&](const Walk& walk) {
+//   drive(sweep, ends, options, [&](const SweepPart& part) {
 //     ProductStage product(...);
 //     ResampleStage resize(...);
-//     walk.through({&product, &resize});
+//     part.through({&product, &resize});
 //   });
 template <class Body>
 void drive(const Sweep& sweep, const ChainEnds& ends, const RunOptions& options, const Body& body) {
   const int64_t tiles = sweep.tiles();
   const int64_t each = sweep.tiles_per_task;
-  const auto walk = [&](Range tasks) {
-    body(Walk{sweep, ends, {tasks.begin * each, lesser(tasks.end * each, tiles)}});
+  const auto run_tasks = [&](Range tasks) {
+    body(SweepPart{sweep, ends, {tasks.begin * each, lesser(tasks.end * each, tiles)}});
   };
-  parallel_for_with_scratch(ceil_divide(tiles, each), sweep.cores, options, std::cref(walk));
+  parallel_for_with_scratch(ceil_divide(tiles, each), sweep.cores, options, std::cref(run_tasks));
 }
 
 }  // namespace tilefold::cpu

@@ -64,7 +64,8 @@ Target chosen_target(const std::vector<Fact>& overrides) {
 }  // namespace
 
 int available_cores() {
-  // Every call asks. This clock costs no system call, and moves on every few milliseconds.
+  // Every run asks for the cores. This clock costs no system call, and moves on every few
+  // milliseconds.
   timespec now{};
   clock_gettime(kCoarseClock, &now);
   thread_local struct {

@@ -101,7 +101,8 @@ bool own_pool_may_be_dead() { return main_pool_may_be_dead && is_main_thread(); 
 
 void before_fork() {
   forks_with_doubtful_pool = own_pool_may_be_dead();
-  // Ending a dead pool would hang too. This fails inside a region, where runs are serial anyway.
+  // Ending a dead pool would hang too. Pausing fails inside a parallel region, where runs are
+  // serial anyway.
   if (!forks_with_doubtful_pool) omp_pause_resource_all(omp_pause_soft);
 }
 

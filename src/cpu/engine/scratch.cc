@@ -9,7 +9,7 @@
 namespace tilefold::cpu {
 namespace {
 
-// The buffer follows it.
+// The buffer follows this header.
 struct alignas(64) Header {
   int64_t bytes;
 };

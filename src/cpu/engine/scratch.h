@@ -12,6 +12,8 @@ namespace tilefold::cpu {
 
 // What a thread may use beyond input and output: its scratch and the tables that it builds.
 inline constexpr int64_t kMaxThreadBytes = int64_t{8} << 20;
+// For each end of a tile, so that both can be staged beside the rest.
+inline constexpr int64_t kMaxTileBytes = int64_t{3} << 19;
 
 // The calling thread's one buffer, aligned to 64 bytes. It is kept between calls, so it stays in
 // cache and costs no page faults. Asking for more than before loses its contents.

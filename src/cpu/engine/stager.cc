@@ -17,6 +17,13 @@ Target copying_target() {
   return kBest;
 }
 
+void copy_view(const Copier& copy, const View& from, const View& to) {
+  std::array<CopyAxis, kTileAxes> axes;
+  for (int axis = 0; axis < kTileAxes; ++axis)
+    axes[axis] = {from.extent[axis], from.strides[axis], to.strides[axis]};
+  copy(from.data, to.data, axes);
+}
+
 struct Offsets {
   int64_t from;
   int64_t to;
@@ -126,7 +133,7 @@ Stager::Stager(const Strided& tensor, const TileSize& shape, Layout layout, int6
 }
 
 void Stager::convert_integers(DType dtype) {
-  rows_ = integer_rows(copying_target(), dtype);
+  integer_dtype_ = dtype;
   float_bytes_ = size_of(sum_dtype(dtype));
 }
 
@@ -222,14 +229,15 @@ View Stager::in_place_by_rows(const Tile& tile, int64_t slack, int dense_from) c
 void Stager::copy_boxes(const Tile& tile, const TileSize& dense_strides, std::byte* dense,
                         bool inward) const {
   if (product(extent_of(tile)) == 0) return;
+  const Copier copy = Copier::of_bits(copying_target(), element_bytes_);
+  std::array<CopyAxis, 2 * kTileAxes> axes;
   // Takes the digits from `index` down. `range` is relative to the part that is fixed so far.
   // NOLINTNEXTLINE(misc-no-recursion): one level for each digit.
-  const auto split = [&](const auto& self, int index, Range range, StridedCopy copy,
-                         std::byte* strided, std::byte* packed) -> void {
+  const auto split = [&](const auto& self, int index, Range range, std::byte* strided,
+                         std::byte* packed) -> void {
     if (index < 0) {
-      copy.from = inward ? strided : packed;
-      copy.to = inward ? packed : strided;
-      return copy_strided(copying_target(), copy);
+      return copy(inward ? strided : packed, inward ? packed : strided,
+                  std::span(axes).first(digit_count_));
     }
     const Digit& digit = digits_[index];
     if (index + 1 == digit_count_ || digits_[index + 1].axis != digit.axis)
@@ -240,16 +248,16 @@ void Stager::copy_boxes(const Tile& tile, const TileSize& dense_strides, std::by
       const int64_t into = at - step * digit.weight;
       const int64_t whole_steps = into == 0 ? (range.end - at) / digit.weight : 0;
       const int64_t each = lesser(digit.weight - into, range.end - at);
-      StridedCopy part = copy;
       const int64_t count = greater(whole_steps, 1);
-      part.add({count, inward ? digit.stride : digit.weight * pitch,
-                inward ? digit.weight * pitch : digit.stride});
-      self(self, index - 1, {into, into + each}, part, strided + step * digit.stride,
+      axes[index] = {count, digit.stride / element_bytes_,
+                     digit.weight * dense_strides[digit.axis]};
+      if (!inward) std::swap(axes[index].from, axes[index].to);
+      self(self, index - 1, {into, into + each}, strided + step * digit.stride,
            packed + (at - range.begin) * pitch);
       at += count * each;
     }
   };
-  split(split, digit_count_ - 1, {}, {.element_bytes = element_bytes_}, data_, dense);
+  split(split, digit_count_ - 1, {}, data_, dense);
 }
 
 void Stager::copy_in(const Tile& tile, std::byte* dense) const {
@@ -261,27 +269,23 @@ void Stager::copy_out(const Tile& tile, const std::byte* dense) const {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): it is scratch, and of no further use.
   auto* const scratch = const_cast<std::byte*>(dense);
   if (converts()) {
-    if (const View view = stored_in_place(tile, 0); view.data != nullptr) {
-      return for_each_stretch(view, [&](int64_t offset, int64_t done, int64_t count) {
-        rows_.narrow(dense + done * float_bytes_, count, view.data + offset * element_bytes_);
-      });
-    }
-    rows_.narrow(dense, product(extent_of(tile)), scratch);
+    const Copier narrow = Copier::narrowing(copying_target(), integer_dtype_);
+    const View view = stored_in_place(tile, 0);
+    if (view.data != nullptr) return copy_view(narrow, dense_view(scratch, tile), view);
+    narrow(dense, scratch, {{product(view.extent), 1, 1}});
   }
   copy_boxes(tile, dense_strides(extent_of(tile)), scratch, false);
 }
 
 void Stager::copy_in(const Tile& tile, const Selection& selection, std::byte* dense) const {
   if (!converts()) return copy_selected(tile, selection, dense);
-  if (const View view = stored_in_place(tile, 0); view.data != nullptr) {
-    return for_each_stretch(view, [&](int64_t offset, int64_t done, int64_t count) {
-      rows_.widen(view.data + offset * element_bytes_, count, dense + done * float_bytes_);
-    });
-  }
+  const Copier widen = Copier::widening(copying_target(), integer_dtype_);
+  const View view = stored_in_place(tile, 0);
+  if (view.data != nullptr) return copy_view(widen, view, dense_view(dense, tile));
   const int64_t count = product(extent_of(tile));
   std::byte* const integers = dense + count * (float_bytes_ - element_bytes_);
   copy_selected(tile, selection, integers);
-  rows_.widen(integers, count, dense);
+  widen(integers, dense, {{count, 1, 1}});
 }
 
 void Stager::copy_selected(const Tile& tile, const Selection& selection, std::byte* dense) const {

@@ -12,8 +12,7 @@
 #include <span>
 #include <utility>
 
-#include "cpu/engine/integer_rows.h"
-#include "cpu/engine/strided_copy.h"
+#include "cpu/engine/copier.h"
 #include "plan/kernel.h"
 #include "plan/tiling.h"
 
@@ -28,6 +27,11 @@ struct View {
 
 TileSize dense_strides(const TileSize& extent);
 TileSize extent_of(const Tile& tile);
+
+inline View dense_view(std::byte* data, const Tile& box) {
+  const TileSize extent = extent_of(box);
+  return {data, extent, dense_strides(extent)};
+}
 
 // Calls `visit(offset, elements before it, count)` for each stretch of a view, in order.
 template <class Visit>
@@ -117,7 +121,7 @@ class Stager {
   int dimension_count_ = 0;
   std::array<Digit, 2 * kTileAxes> digits_;  // The same, split again where an axis ends.
   int digit_count_ = 0;
-  IntegerRows rows_;
+  DType integer_dtype_{};  // If it converts.
   int64_t float_bytes_ = 0;
 };
 

@@ -30,7 +30,7 @@ template <class Lane>
 class FewInputsStage final : public LayerStage {
  public:
   FewInputsStage(const Toolkit<Lane>& kit, const Buffers& buffers)
-      : LayerStage(kit.layer, kit.schedule, buffers),
+      : LayerStage(kit.layer, buffers),
         kit_(kit),
         positions_(positions_of(layer_)),
         taps_(layer_.product_of(&LayerAxis::taps)),
@@ -44,7 +44,7 @@ class FewInputsStage final : public LayerStage {
     const auto [inputs, staged, products, sums, bias] = fit(call.tile).in(call.scratch);
     stage_inputs(inputs);
     multiply(inputs, staged, products);
-    layer_.load_bias(kit_.copy.widen, bias_, call.tile[kChannels], bias);
+    layer_.load_bias(kit_.widen, bias_, call.tile[kChannels], bias);
     for (int64_t row = 0; row < layer_.batch * layer_.product_of(&LayerAxis::output); ++row) {
       std::copy_n(bias, channels_.size(), sums + row * channels_.size());
     }
@@ -69,12 +69,12 @@ class FewInputsStage final : public LayerStage {
   void stage_inputs(Lane* to) const {
     const auto& [depth, height, width] = layer_.axes;
     const int64_t row = width.input * layer_.inputs;
-    kit_.copy.widen(source_.at(0, group_ * layer_.inputs), to,
-                    {{layer_.batch, source_.outer, depth.input * height.input * row},
-                     {depth.input, source_.space[0], height.input * row},
-                     {height.input, source_.space[1], row},
-                     {width.input, source_.space[2], layer_.inputs},
-                     {layer_.inputs, source_.channel, 1}});
+    kit_.widen(source_.at(0, group_ * layer_.inputs), to,
+               {{layer_.batch, source_.outer, depth.input * height.input * row},
+                {depth.input, source_.space[0], height.input * row},
+                {height.input, source_.space[1], row},
+                {width.input, source_.space[2], layer_.inputs},
+                {layer_.inputs, source_.channel, 1}});
   }
 
   // Whether the weight's rows are runs of whole vectors, in the order of the columns.
@@ -107,12 +107,12 @@ class FewInputsStage final : public LayerStage {
       const int64_t count = lesser(chunk, layer_.inputs - first);
       const std::byte* weights = weight_.at(group_ * layer_.inputs + first, channels_.begin);
       if (!in_place) {
-        kit_.copy.widen(weights, staged,
-                        {{count, weight_.outer, pitch_},
-                         {channels_.size(), weight_.channel, channel_stride_},
-                         {depth.taps, weight_.space[0], height.taps * width.taps * tap_stride_},
-                         {height.taps, weight_.space[1], width.taps * tap_stride_},
-                         {width.taps, weight_.space[2], tap_stride_}});
+        kit_.widen(weights, staged,
+                   {{count, weight_.outer, pitch_},
+                    {channels_.size(), weight_.channel, channel_stride_},
+                    {depth.taps, weight_.space[0], height.taps * width.taps * tap_stride_},
+                    {height.taps, weight_.space[1], width.taps * tap_stride_},
+                    {width.taps, weight_.space[2], tap_stride_}});
       }
       const Lane* vectors = in_place ? reinterpret_cast<const Lane*>(weights) : staged;
       Prefetcher ahead;
@@ -186,12 +186,12 @@ class FewInputsStage final : public LayerStage {
   void write(const Lane* sums, int64_t first_output) const {
     const auto& [depth, height, width] = layer_.axes;
     const int64_t row = width.output * channels_.size();
-    kit_.copy.narrow(sums, result_.at(0, first_output),
-                     {{layer_.batch, depth.output * height.output * row, result_.outer},
-                      {depth.output, height.output * row, result_.space[0]},
-                      {height.output, row, result_.space[1]},
-                      {width.output, channels_.size(), result_.space[2]},
-                      {channels_.size(), 1, result_.channel}});
+    kit_.narrow(sums, result_.at(0, first_output),
+                {{layer_.batch, depth.output * height.output * row, result_.outer},
+                 {depth.output, height.output * row, result_.space[0]},
+                 {height.output, row, result_.space[1]},
+                 {width.output, channels_.size(), result_.space[2]},
+                 {channels_.size(), 1, result_.channel}});
   }
 
   const Toolkit<Lane>& kit_;
@@ -213,7 +213,7 @@ class FewInputsStage final : public LayerStage {
 template <class Lane>
 class FewInputsKernel : public Kernel {
  public:
-  FewInputsKernel(const Layer& layer, const LayerSchedule& schedule) : kit_(layer, schedule) {}
+  FewInputsKernel(const Layer& layer, const TileChoice& choice) : kit_(layer, choice) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     drive_layer<FewInputsStage<Lane>>(kit_, options, buffers);
@@ -268,11 +268,11 @@ Admission admit_few_inputs(const Layer& layer) {
   }
   TileRules rules{output_extent(layer), output_extent(layer), {1, 1, 1, 1, layer.lanes}};
   rules.smallest[kChannels] = layer.lanes;
-  const auto schedule = find_schedule(
+  const auto choice = find_layer_tile(
       layer, rules, [&](const TileSize& size) { return estimate(layer, size[kChannels]); });
-  if (!schedule) return decline_large_tile();
-  return Admitted{schedule->facts(layer), make_kernel<FewInputsKernel>(layer, *schedule),
-                  schedule->cost.total_ns()};
+  if (!choice) return decline_large_tile();
+  return Admitted{facts_of(*choice, layer), make_kernel<FewInputsKernel>(layer, *choice),
+                  choice->cost.total_ns()};
 }
 
 }  // namespace tilefold::cpu::convolution

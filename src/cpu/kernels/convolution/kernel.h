@@ -7,8 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "cpu/engine/copier.h"
 #include "cpu/engine/driver.h"
-#include "cpu/kernels/convolution/copy.h"
 #include "cpu/kernels/convolution/layer.h"
 #include "cpu/kernels/convolution/lookahead.h"
 #include "cpu/kernels/convolution/planning.h"
@@ -21,10 +21,11 @@ inline constexpr std::size_t kAlignment = 64;
 
 template <class Lane>
 struct Toolkit {
-  Toolkit(const Layer& planned, const LayerSchedule& found)
+  Toolkit(const Layer& planned, const TileChoice& found)
       : layer(planned),
-        schedule(found),
-        copy(copiers_for(planned.target, planned.dtype)),
+        choice(found),
+        widen(Copier::widening(planned.target, planned.dtype)),
+        narrow(Copier::narrowing(planned.target, planned.dtype)),
         multiply(multipliers_for<Lane>(planned.target)) {
     if (!layer.has_long_sums()) return;
     multiply.broadcast = multiply.long_broadcast;
@@ -33,21 +34,22 @@ struct Toolkit {
 
   // From lanes to lanes.
   Copier lane_copier() const {
-    return copiers_for(layer.target, sizeof(Lane) == 8 ? DType::float64 : DType::float32).widen;
+    return Copier::widening(layer.target, sizeof(Lane) == 8 ? DType::float64 : DType::float32);
   }
 
   // Neighbouring tiles share a weight or, where groups lie side by side, their cache lines.
   Sweep sweep() const {
     using Order = decltype(Sweep::fastest_first);
-    return {schedule.tiling, schedule.threads, layer.groups,
+    return {choice.tiling, choice.threads, layer.groups,
             layer.layout == Layout::channels_last
                 ? Order{kGroups, kWidth, kHeight, kDepth, kPlanes, kChannels}
                 : Order{kWidth, kHeight, kDepth, kPlanes, kChannels, kGroups}};
   }
 
   Layer layer;
-  LayerSchedule schedule;
-  Copiers copy;
+  TileChoice choice;
+  Copier widen;
+  Copier narrow;
   Multipliers<Lane> multiply;
 };
 
@@ -114,9 +116,8 @@ class LayerStage : public Stage {
   int64_t element_bytes() const override { return result_.element_bytes; }
 
  protected:
-  LayerStage(const Layer& layer, const LayerSchedule& schedule, const Buffers& buffers)
+  LayerStage(const Layer& layer, const Buffers& buffers)
       : layer_(layer),
-        schedule_(schedule),
         source_(layer.reads_link ? link_view() : layer.view(buffers.source)),
         result_(layer.writes_link ? link_view() : layer.view(buffers.result)),
         bias_(buffers[kBias]),
@@ -156,7 +157,6 @@ class LayerStage : public Stage {
   }
 
   const Layer& layer_;
-  const LayerSchedule& schedule_;
   LayerView source_;
   LayerView result_;
   const Strided& bias_;
@@ -171,9 +171,9 @@ class LayerStage : public Stage {
 template <class OwnStage, class Lane, class... Arguments>
 void drive_layer(const Toolkit<Lane>& kit, const RunOptions& options,
                  const Arguments&... arguments) {
-  drive(kit.sweep(), {}, options, [&](const Walk& walk) {
+  drive(kit.sweep(), {}, options, [&](const SweepPart& part) {
     OwnStage stage(kit, arguments...);
-    walk.through({&stage});
+    part.through({&stage});
   });
 }
 

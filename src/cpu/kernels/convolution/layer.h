@@ -21,8 +21,8 @@
 #include <variant>
 #include <vector>
 
+#include "cpu/engine/copier.h"
 #include "cpu/engine/target.h"
-#include "cpu/kernels/convolution/copy.h"
 #include "plan/policy.h"
 #include "plan/tiling.h"
 

@@ -28,8 +28,8 @@ void pack_panel(const Layer& layer, const PanelOrder& order, const LayerView& we
     along = {along.extent, -along.from, -along.to};
   }
   const CopyAxis inputs{lesser(order.chunk, layer.inputs - first_input), weight.outer, order.width};
-  copiers_for(layer.target, layer.dtype)
-      .widen(from, to, {taps[0], taps[1], taps[2], inputs, {outputs, weight.channel, 1}});
+  Copier::widening(layer.target, layer.dtype)(
+      from, to, {taps[0], taps[1], taps[2], inputs, {outputs, weight.channel, 1}});
 }
 
 }  // namespace

@@ -185,30 +185,30 @@ class TileModel {
   const Panels& panels_;
   double samples_;
   double channels_;
-  double vectors_;  // That hold the channels.
+  double vectors_;  // The vectors that hold a tile's channels.
   double chunks_;
   double read_channels_;  // At a time.
-  double all_vectors_;    // That hold all groups' outputs at one position.
+  double all_vectors_;    // The vectors of all groups' outputs at one position.
   double all_rows_;       // The positions of all samples.
   double tiles_;
   std::array<double, 3> box_{};     // Of outputs.
   std::array<double, 3> window_{};  // Of inputs.
   double read_rows_ = 0;
   double written_rows_ = 0;
-  double phase_taps_ = 1;  // The most of one output.
-  double parts_ = 1;       // That those are cut into.
-  double stagings_ = 1;    // Of a chunk.
+  double phase_taps_ = 1;  // The most taps of one output.
+  double parts_ = 1;       // The products that one output's taps are cut into.
+  double stagings_ = 1;    // How often a chunk of inputs is copied to scratch.
   double products_ = 1;    // One for each combination of the axes' runs.
   double runs_ = 0;        // A bound, summed over the axes.
 };
 
 Admission admit(const Layer& layer, const Panels& panels, Range samples) {
-  const auto schedule =
-      find_schedule(layer, tile_rules(layer, panels, samples),
-                    [&](const TileSize& size) { return estimate_phases(layer, panels, size); });
-  if (!schedule) return decline_large_tile();
-  return Admitted{schedule->facts(layer), make_phases_kernel(layer, *schedule, panels),
-                  schedule->cost.total_ns()};
+  const auto choice =
+      find_layer_tile(layer, tile_rules(layer, panels, samples),
+                      [&](const TileSize& size) { return estimate_phases(layer, panels, size); });
+  if (!choice) return decline_large_tile();
+  return Admitted{facts_of(*choice, layer), make_phases_kernel(layer, *choice, panels),
+                  choice->cost.total_ns()};
 }
 
 // What a tile of a few whole samples keeps in cache: a chunk of their inputs, a panel of their
@@ -264,7 +264,7 @@ Admission admit_phases(const Layer& layer) { return admit(layer, make_panels(lay
 bool phases_admits(const Layer& layer) {
   const Panels panels = make_panels(layer);
   return TileModel(layer, panels, tile_rules(layer, panels, {1, 1}).smallest).scratch_bytes() <=
-         kMaxTileBytes;
+         kMaxLayerTileBytes;
 }
 
 Admission admit_n2h(const Layer& layer) {

@@ -63,8 +63,7 @@ class PhasesKernel : public Kernel {
   virtual std::unique_ptr<Stage> make_stage(const Buffers& buffers) const = 0;
 };
 
-std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer,
-                                                       const LayerSchedule& schedule,
+std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer, const TileChoice& choice,
                                                        const Panels& panels);
 
 }  // namespace tilefold::cpu::convolution

@@ -49,7 +49,7 @@ template <class Lane>
 class PhasesStage final : public LayerStage {
  public:
   PhasesStage(const Toolkit<Lane>& kit, const PanelOrder& order, const Buffers& buffers)
-      : LayerStage(kit.layer, kit.schedule, buffers),
+      : LayerStage(kit.layer, buffers),
         kit_(kit),
         order_(order),
         weight_(buffers[kWeight]),
@@ -84,7 +84,7 @@ class PhasesStage final : public LayerStage {
     } else {
       output_.place(sums, channel_pitch(channels_.size(), layer_.lanes));
     }
-    layer_.load_bias(kit_.copy.widen, bias_, tile[kChannels], bias);
+    layer_.load_bias(kit_.widen, bias_, tile[kChannels], bias);
     if (layer_.has_gaps()) fill_with(bias);
 
     for (int64_t chunk = 0; chunk < order_.chunks; ++chunk) {
@@ -123,7 +123,8 @@ class PhasesStage final : public LayerStage {
     return ceil_divide(channels.size(), order_.width);
   }
 
-  // The weights of the tile's first channel. Without a packed weight, it packs them into `room`.
+  // The weights of the tile's first channel. Without a packed weight, they are first packed into
+  // `room`.
   const Lane* find_panels(int64_t group, int64_t chunk, Lane* room) const {
     const int64_t first = order_.number_of(group, chunk, channels_.begin);
     if (packed_ != nullptr) {
@@ -161,12 +162,12 @@ class PhasesStage final : public LayerStage {
       source += skipped * source_.space[axis] * source_.element_bytes;
     }
     const int64_t channels = order_.depthwise ? channels_.size() : chunk_inputs_;
-    kit_.copy.widen(source, input_.data,
-                    {{samples_.size(), source_.outer, input_.sample_stride},
-                     {input_.extent[0], source_.space[0], input_.strides[0]},
-                     {input_.extent[1], source_.space[1], input_.strides[1]},
-                     {input_.extent[2], source_.space[2], input_.strides[2]},
-                     {channels, source_.channel, 1}});
+    kit_.widen(source, input_.data,
+               {{samples_.size(), source_.outer, input_.sample_stride},
+                {input_.extent[0], source_.space[0], input_.strides[0]},
+                {input_.extent[1], source_.space[1], input_.strides[1]},
+                {input_.extent[2], source_.space[2], input_.strides[2]},
+                {channels, source_.channel, 1}});
   }
 
   void fill_with(const Lane* bias) const {
@@ -179,12 +180,12 @@ class PhasesStage final : public LayerStage {
   }
 
   void write(std::byte* result) const {
-    kit_.copy.narrow(output_.data, result,
-                     {{samples_.size(), output_.sample_stride, result_.outer},
-                      {output_.extent[0], output_.strides[0], result_.space[0]},
-                      {output_.extent[1], output_.strides[1], result_.space[1]},
-                      {output_.extent[2], output_.strides[2], result_.space[2]},
-                      {channels_.size(), 1, result_.channel}});
+    kit_.narrow(output_.data, result,
+                {{samples_.size(), output_.sample_stride, result_.outer},
+                 {output_.extent[0], output_.strides[0], result_.space[0]},
+                 {output_.extent[1], output_.strides[1], result_.space[1]},
+                 {output_.extent[2], output_.strides[2], result_.space[2]},
+                 {channels_.size(), 1, result_.channel}});
   }
 
   // A phase is finished before the next begins, while its weights are in cache.
@@ -360,8 +361,8 @@ class PhasesStage final : public LayerStage {
 template <class Lane>
 class KernelOfLanes final : public PhasesKernel {
  public:
-  KernelOfLanes(const Layer& layer, const LayerSchedule& schedule, const Panels& panels)
-      : kit_(layer, schedule), order_(layer, panels) {}
+  KernelOfLanes(const Layer& layer, const TileChoice& choice, const Panels& panels)
+      : kit_(layer, choice), order_(layer, panels) {}
 
   void run(const Buffers& given, const RunOptions& options) const override {
     Buffers buffers = given;
@@ -376,7 +377,7 @@ class KernelOfLanes final : public PhasesKernel {
   std::shared_ptr<const detail::Packing> pack_for_run(Buffers& buffers,
                                                       const RunOptions& options) const override {
     if (buffers.packed_weight != nullptr ||
-        packs_in_tiles(kit_.layer, order_, kit_.schedule.tiling)) {
+        packs_in_tiles(kit_.layer, order_, kit_.choice.tiling)) {
       return nullptr;
     }
     auto packed = pack(buffers[kWeight], options);
@@ -394,7 +395,7 @@ class KernelOfLanes final : public PhasesKernel {
     const int64_t panels = kit_.layer.groups * order_.chunks * order_.count;
     const int64_t lanes = saturating_product(panels, order_.size);
     auto packed = std::make_shared<const PackedLanes<Lane>>(lanes);
-    const int64_t threads = useful_cores(0.1 * Count(lanes), kit_.schedule.threads);
+    const int64_t threads = useful_cores(0.1 * Count(lanes), kit_.choice.threads);
     parallel_for(panels, threads, options, [&](Range range) {
       pack_panels(kit_.layer, order_, weight, range, packed->lanes() + range.begin * order_.size);
     });
@@ -407,10 +408,9 @@ class KernelOfLanes final : public PhasesKernel {
 
 }  // namespace
 
-std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer,
-                                                       const LayerSchedule& schedule,
+std::shared_ptr<const PhasesKernel> make_phases_kernel(const Layer& layer, const TileChoice& choice,
                                                        const Panels& panels) {
-  return make_kernel<KernelOfLanes, PhasesKernel>(layer, schedule, panels);
+  return make_kernel<KernelOfLanes, PhasesKernel>(layer, choice, panels);
 }
 
 }  // namespace tilefold::cpu::convolution

@@ -12,96 +12,10 @@ namespace {
 // Large servers report the sum of their slices, which is more than any one core can use.
 constexpr int64_t kUsableL3Bytes = int64_t{32} << 20;
 
-struct Candidate {
-  TileSize size{};
-  Estimate estimate;
-
-  double ns() const { return estimate.cost.total_ns(); }
-  bool fits() const { return estimate.bytes <= kMaxTileBytes; }
-};
-
-class Search {
- public:
-  Search(const Layer& layer, const TileRules& rules,
-         const std::function<Estimate(const TileSize&)>& estimate)
-      : groups_(layer.groups), extent_(output_extent(layer)), rules_(rules), estimate_(estimate) {}
-
-  std::optional<Candidate> best_for_one_core() const {
-    std::optional<Candidate> best;
-    for (std::optional next = Candidate{rules_.largest, estimate_(rules_.largest)}; next;
-         next = cheapest_cut(next->size)) {
-      if (!next->fits()) continue;
-      if (!best || next->ns() < best->ns()) best = next;
-      if (next->ns() > 1.1 * best->ns()) break;
-    }
-    return best;
-  }
-
-  Candidate best_for_cores(Candidate best, double cores) const {
-    // Cores never run at quite the same speed, which small tiles even out.
-    const auto time = [&](const Candidate& candidate) {
-      const double count = tasks(candidate.size);
-      return candidate.ns() * (std::ceil(count / cores) + 0.15) / count;
-    };
-    for (std::optional next = best; next && tasks(next->size) < 16 * cores;) {
-      next = cheapest_cut(next->size);
-      if (next && next->fits() && time(*next) < time(best)) best = *next;
-    }
-    return best;
-  }
-
-  // The best tile, those that differ from it by a factor of 2 or 4 along one axis, and one that is
-  // cut much further.
-  std::vector<Candidate> alternatives(const Candidate& best) const {
-    std::vector<Candidate> found{best};
-    const auto add = [&](const TileSize& size) {
-      const Candidate candidate{size, estimate_(size)};
-      if (candidate.fits() && std::ranges::count(found, size, &Candidate::size) == 0) {
-        found.push_back(candidate);
-      }
-    };
-    TileSize small = best.size;
-    for (int axis = 0; axis < kTileAxes; ++axis) {
-      TileSize larger = best.size;
-      larger[axis] = lesser(saturating_product(larger[axis], 2), rules_.largest[axis]);
-      add(larger);
-      if (best.size[axis] > rules_.smallest[axis]) add(halved(halved(best.size, axis), axis));
-      if (const std::optional<Candidate> next = cheapest_cut(small)) small = next->size;
-    }
-    add(small);
-    return found;
-  }
-
- private:
-  TileSize halved(TileSize size, int axis) const {
-    size[axis] = greater(round_up((size[axis] + 1) / 2, rules_.unit[axis]), rules_.smallest[axis]);
-    return size;
-  }
-
-  double tasks(const TileSize& size) const {
-    return Count(groups_ * Tiling{extent_, size}.count());
-  }
-
-  std::optional<Candidate> cheapest_cut(const TileSize& size) const {
-    std::optional<Candidate> cheapest;
-    for (int axis = 0; axis < kTileAxes; ++axis) {
-      if (size[axis] <= rules_.smallest[axis]) continue;
-      const TileSize cut = halved(size, axis);
-      const Candidate candidate{cut, estimate_(cut)};
-      if (!cheapest || candidate.ns() < cheapest->ns()) cheapest = candidate;
-    }
-    return cheapest;
-  }
-
-  int64_t groups_;
-  TileSize extent_;
-  const TileRules& rules_;
-  const std::function<Estimate(const TileSize&)>& estimate_;
-};
-
 }  // namespace
 
-std::vector<Fact> LayerSchedule::facts(const Layer& layer) const {
+std::vector<Fact> facts_of(const TileChoice& choice, const Layer& layer) {
+  const auto& [tiling, threads, cost, tile_bytes] = choice;
   Tiling shown = tiling;
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
     shown.extent[kDepth + layer.axes[axis].tensor_axis] = tiling.extent[kDepth + axis];
@@ -125,24 +39,16 @@ TileSize output_extent(const Layer& layer) {
   return {layer.batch, depth.output, height.output, width.output, layer.outputs};
 }
 
-std::optional<LayerSchedule> find_schedule(
-    const Layer& layer, const TileRules& rules,
-    const std::function<Estimate(const TileSize&)>& estimate) {
-  const Search search(layer, rules, estimate);
-  std::optional<Candidate> best = search.best_for_one_core();
-  if (!best) return std::nullopt;
-  if (layer.alternative) {
-    const std::vector<Candidate> alternatives = search.alternatives(*best);
-    best = alternatives[*layer.alternative % alternatives.size()];
-  }
-  const Cost cost = best->estimate.cost;
-  const int64_t threads = useful_cores(cost.total_ns(), layer.cores);
-  if (threads > 1) best = search.best_for_cores(*best, Count(threads));
-  return LayerSchedule{{output_extent(layer), best->size}, threads, cost, best->estimate.bytes};
+std::optional<TileChoice> find_layer_tile(
+    const Layer& layer, TileRules rules, const std::function<Estimate(const TileSize&)>& estimate) {
+  rules.extent = output_extent(layer);
+  rules.groups = layer.groups;
+  rules.most_bytes = kMaxLayerTileBytes;
+  return find_tile(rules, layer.cores, layer.alternative, estimate);
 }
 
 Declined decline_large_tile() {
-  return decline("its smallest tile needs more than {} bytes of scratch", kMaxTileBytes);
+  return decline("its smallest tile needs more than {} bytes of scratch", kMaxLayerTileBytes);
 }
 
 double window_elements(const Layer& layer) {
@@ -156,7 +62,7 @@ double window_elements(const Layer& layer) {
 int64_t chunk_channels(const Layer& layer, int64_t most) {
   const double window_bytes = window_elements(layer) * Count(layer.lane_bytes);
   const auto fitting = static_cast<int64_t>(kWideWindowBytes / window_bytes);
-  // Each chunk ends a block of the sum, and there must not be too many of those.
+  // Each chunk's sum is rounded once, so accuracy limits the number of chunks.
   const int64_t least = greater(ceil_divide(layer.inputs, kMaxProducts), fitting > 0 ? 16 : 1);
   const int64_t limit = greater(lesser(most, fitting), least);
   if (layer.inputs <= limit) return layer.inputs;

@@ -1,4 +1,4 @@
-// How a convolution template finds its tile: it prices tiles, and one search serves all templates.
+// How a convolution template finds its tile: what they share in pricing one.
 //
 // No sum's order depends on the tile, so the number of cores may change the tile freely. It does
 // not change the price by which templates are compared.
@@ -9,44 +9,23 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/engine/cost.h"
+#include "cpu/engine/tile_search.h"
 #include "cpu/kernels/convolution/layer.h"
 #include "plan/tiling.h"
 
 namespace tilefold::cpu::convolution {
 
 // Leaves room, within a thread's 8 MiB, for the list of a sum's terms.
-inline constexpr double kMaxTileBytes = 3 << 20;
+inline constexpr double kMaxLayerTileBytes = 3 << 20;
 inline constexpr int64_t kMaxSegments = int64_t{1} << 16;  // In that list.
 
-struct Estimate {
-  Cost cost;         // For the whole layer.
-  double bytes = 0;  // A tile's scratch and tables.
-};
-
 // Tiles have the axes (samples, the layer's three, output channels of a group).
-struct TileRules {
-  TileSize largest{};
-  TileSize smallest{};
-  TileSize unit{};  // Any size but the largest is a multiple of this.
-};
-
-struct LayerSchedule {
-  Tiling tiling;
-  int64_t threads = 1;
-  Cost cost;
-  double tile_bytes = 0;
-
-  std::vector<Fact> facts(const Layer& layer) const;
-};
-
 TileSize output_extent(const Layer& layer);
 
-// Starts from the largest tile and keeps halving the axis that costs least to cut. None if even
-// the smallest passes `kMaxTileBytes`.
-std::optional<LayerSchedule> find_schedule(
-    const Layer& layer, const TileRules& rules,
-    const std::function<Estimate(const TileSize&)>& estimate);
+// The engine's search, for the layer's result, groups and cores.
+std::optional<TileChoice> find_layer_tile(const Layer& layer, TileRules rules,
+                                          const std::function<Estimate(const TileSize&)>& estimate);
+std::vector<Fact> facts_of(const TileChoice& choice, const Layer& layer);
 
 Declined decline_large_tile();
 

@@ -18,7 +18,7 @@ Admission admit_positions(const Layer& layer);
 
 // `chunk` input channels are staged and summed at a time. Tiles start at multiples of the strides
 // on the last two axes.
-std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer,
-                                                    const LayerSchedule& schedule, int64_t chunk);
+std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer, const TileChoice& choice,
+                                                    int64_t chunk);
 
 }  // namespace tilefold::cpu::convolution

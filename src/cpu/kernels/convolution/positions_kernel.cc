@@ -101,7 +101,7 @@ class PositionsStage final : public LayerStage {
  public:
   PositionsStage(const Toolkit<Lane>& kit, const ChunkOrder& order, const Buffers& buffers,
                  const Lane* weights)
-      : LayerStage(kit.layer, kit.schedule, buffers),
+      : LayerStage(kit.layer, buffers),
         kit_(kit),
         order_(order),
         weights_(weights),
@@ -156,7 +156,7 @@ class PositionsStage final : public LayerStage {
     const Span& height = shape.height;
     const Span& width = shape.width;
     const int64_t lanes = layer_.lanes;
-    // The zeros before a row are also those after the last.
+    // The zeros before a row also serve as the zeros after the row above.
     pitch_ = greater(width.cells, width.inputs + greater(width.before, width.after));
     input_plane_ =
         round_up((height.before + height.inputs + height.after) * pitch_ + width.before, lanes);
@@ -213,7 +213,7 @@ class PositionsStage final : public LayerStage {
   }
 
   void spread_bias(Range channels) {
-    layer_.load_bias(kit_.copy.widen, bias_, channels, biases_);
+    layer_.load_bias(kit_.widen, bias_, channels, biases_);
     for (int64_t row = 0; row < std::ssize(sum_rows_); row += shape_.channels) {
       for (int64_t channel = 0; channel < shape_.channels; ++channel) {
         std::fill_n(starts_ + (row + channel) * layer_.lanes, layer_.lanes, biases_[channel]);
@@ -229,11 +229,11 @@ class PositionsStage final : public LayerStage {
 
   void stage(const std::byte* source, int64_t inputs) const {
     if (shape_.height.inputs == 0 || shape_.input_depth == 0) return;
-    kit_.copy.widen(source, staged_ + shape_.height.before * pitch_ + shape_.width.before,
-                    {{inputs, source_.channel, input_channel_},
-                     {shape_.input_depth, source_.space[0], input_plane_},
-                     {shape_.height.inputs, source_.space[1], pitch_},
-                     {shape_.width.inputs, source_.space[2], 1}});
+    kit_.widen(source, staged_ + shape_.height.before * pitch_ + shape_.width.before,
+               {{inputs, source_.channel, input_channel_},
+                {shape_.input_depth, source_.space[0], input_plane_},
+                {shape_.height.inputs, source_.space[1], pitch_},
+                {shape_.width.inputs, source_.space[2], 1}});
   }
 
   // From the slice of input that the run's first tap in depth reads.
@@ -295,14 +295,14 @@ class PositionsStage final : public LayerStage {
         if (y.places == 0 || x.places == 0) continue;
         const Sizes origin{tile[kDepth].begin, tile[kHeight].begin + y.first_cell * height_stride,
                            tile[kWidth].begin + x.first_cell * width_stride};
-        kit_.copy.narrow(sums_ + margin_ + y.first_cell * pitch_ + x.first_cell,
-                         result_.at(tile[kPlanes].begin, tile[kChannels].begin, origin),
-                         {{shape_.depth, sum_slice_, result_.space[0]},
-                          {y.cells, pitch_, height_stride * result_.space[1]},
-                          {y.places, width_stride * place, result_.space[1]},
-                          {x.cells, 1, width_stride * result_.space[2]},
-                          {x.places, place, result_.space[2]},
-                          {shape_.channels, sum_plane_, result_.channel}});
+        kit_.narrow(sums_ + margin_ + y.first_cell * pitch_ + x.first_cell,
+                    result_.at(tile[kPlanes].begin, tile[kChannels].begin, origin),
+                    {{shape_.depth, sum_slice_, result_.space[0]},
+                     {y.cells, pitch_, height_stride * result_.space[1]},
+                     {y.places, width_stride * place, result_.space[1]},
+                     {x.cells, 1, width_stride * result_.space[2]},
+                     {x.places, place, result_.space[2]},
+                     {shape_.channels, sum_plane_, result_.channel}});
       }
     }
   }
@@ -324,7 +324,7 @@ class PositionsStage final : public LayerStage {
   ScratchArrays<Lane, 4> arrays_;
   Lane* staged_ = nullptr;  // Null until these four have their places.
   Lane* sums_ = nullptr;
-  Lane* starts_ = nullptr;  // A vector of its bias for each row.
+  Lane* starts_ = nullptr;  // For each row, a vector filled with its bias.
   Lane* biases_ = nullptr;
   std::vector<Rows> products_;
   std::vector<int64_t> weight_rows_;
@@ -354,8 +354,8 @@ struct Handover : detail::Packing {
 template <class Lane>
 class PositionsKernel : public Kernel {
  public:
-  PositionsKernel(const Layer& layer, const LayerSchedule& schedule, int64_t chunk)
-      : kit_(layer, schedule), order_(layer, chunk) {}
+  PositionsKernel(const Layer& layer, const TileChoice& choice, int64_t chunk)
+      : kit_(layer, choice), order_(layer, chunk) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     const auto fresh = buffers.packed_weight == nullptr ? pack(buffers[kWeight], options) : nullptr;
@@ -383,7 +383,7 @@ class PositionsKernel : public Kernel {
     auto packed = std::make_shared<const PackedLanes<Lane>>(lanes);
     const LayerView view = layer.weight_view(weight);
     std::atomic<bool> finite = true;
-    const int64_t threads = useful_cores(0.2 * Count(lanes), kit_.schedule.threads);
+    const int64_t threads = useful_cores(0.2 * Count(lanes), kit_.choice.threads);
     parallel_for(chunks, threads, options, [&](Range range) {
       for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {
         Lane* const to = packed->lanes() + chunk * order_.size;
@@ -404,12 +404,12 @@ class PositionsKernel : public Kernel {
     const int64_t first_input = chunk % order_.chunks * order_.chunk;
     const int64_t inputs = lesser(order_.chunk, layer.inputs - first_input);
     if (inputs < order_.chunk) std::fill_n(to, order_.size, Lane{0});
-    kit_.copy.widen(weight.at(chunk / order_.chunks * layer.inputs + first_input, 0), to,
-                    {{layer.outputs, weight.channel, order_.output_stride},
-                     {layer.axes[0].taps, weight.space[0], order_.tap_strides[0]},
-                     {layer.axes[1].taps, weight.space[1], order_.tap_strides[1]},
-                     {layer.axes[2].taps, weight.space[2], order_.tap_strides[2]},
-                     {inputs, weight.outer, 1}});
+    kit_.widen(weight.at(chunk / order_.chunks * layer.inputs + first_input, 0), to,
+               {{layer.outputs, weight.channel, order_.output_stride},
+                {layer.axes[0].taps, weight.space[0], order_.tap_strides[0]},
+                {layer.axes[1].taps, weight.space[1], order_.tap_strides[1]},
+                {layer.axes[2].taps, weight.space[2], order_.tap_strides[2]},
+                {inputs, weight.outer, 1}});
   }
 
   Toolkit<Lane> kit_;
@@ -418,9 +418,9 @@ class PositionsKernel : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer,
-                                                    const LayerSchedule& schedule, int64_t chunk) {
-  return make_kernel<PositionsKernel>(layer, schedule, chunk);
+std::shared_ptr<const Kernel> make_positions_kernel(const Layer& layer, const TileChoice& choice,
+                                                    int64_t chunk) {
+  return make_kernel<PositionsKernel>(layer, choice, chunk);
 }
 
 }  // namespace tilefold::cpu::convolution

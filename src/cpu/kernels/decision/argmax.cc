@@ -82,7 +82,7 @@ class ArgmaxStage final : public decision::StripStage {
   struct Best {
     Vector<Real> score;
     Vector<Index> index;
-    Vector<Real> sum;  // Of all the scores. It is NaN if any is, and then the others may be wrong.
+    Vector<Real> sum;  // Of all scores. If it is NaN, `score` and `index` may be wrong.
   };
 
   static HWY_INLINE Best first_largest(const Blend<Real> blend, int64_t stride, Classes classes) {
@@ -213,15 +213,15 @@ class ArgmaxStage final : public decision::StripStage {
   }
 
   void decide_strip(Range rows, int64_t columns, Index* to, int64_t row_stride) {
-    const decision::RowTable<Real>& table = scores_.tables().height();
+    const decision::RowTable& table = scores_.tables().height();
     const bool has_blocks = plan().has_blocks();
     constexpr int64_t kFewestToSift = 8;  // Fewer classes are resized sooner than sifted.
     for (int64_t y = rows.begin; y < rows.end;) {
-      const int64_t upper = table.taps_of(y).front().source;
+      const int64_t upper = table.taps_of(y).front().position;
       int64_t lower = upper;
       int64_t end = prunes_ ? y : rows.end;
-      for (; end < rows.end && table.taps_of(end).front().source == upper; ++end) {
-        lower = greater(lower, table.taps_of(end).back().source);
+      for (; end < rows.end && table.taps_of(end).front().position == upper; ++end) {
+        lower = greater(lower, table.taps_of(end).back().position);
       }
       Leaders leaders{};
       const int count = prunes_ ? find_leaders(upper, lower, leaders) : 0;
@@ -249,18 +249,18 @@ class ArgmaxStage final : public decision::StripStage {
 };
 
 template <class Real>
-void walk_through(const decision::StripKernel& kernel, const Strided& scores, Stage& epilogue,
-                  const Walk& walk) {
+void sweep_through(const decision::StripKernel& kernel, const Strided& scores, Stage& epilogue,
+                   const SweepPart& part) {
   ArgmaxStage<Real> stage(kernel, scores);
-  walk.through({&stage, &epilogue});
+  part.through({&stage, &epilogue});
 }
 
 }  // namespace
 
-void walk_argmax(const decision::StripKernel& kernel, const Strided& scores, Stage& epilogue,
-                 const Walk& walk) {
-  (kernel.plan().is_double() ? walk_through<double> : walk_through<float>)(kernel, scores, epilogue,
-                                                                           walk);
+void sweep_argmax(const decision::StripKernel& kernel, const Strided& scores, Stage& epilogue,
+                  const SweepPart& part) {
+  (kernel.plan().is_double() ? sweep_through<double> : sweep_through<float>)(kernel, scores,
+                                                                             epilogue, part);
 }
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE
@@ -279,10 +279,10 @@ class ArgmaxKernel final : public StripKernel {
     const DType dtype = std::get<ResizedDecision>(plan().work.kind).result_dtype;
     const Stager result = result_stager(buffers.result, dtype);
     const Codebook plain;
-    drive(sweep(), {.result = &result}, options, [&](const Walk& walk) {
+    drive(sweep(), {.result = &result}, options, [&](const SweepPart& part) {
       Epilogue epilogue =
           Epilogue::decoding(plan().target, plan().lane_bytes(), size_of(dtype), plain);
-      TILEFOLD_FOR_TARGET(plan().target, walk_argmax)(*this, buffers.source, epilogue, walk);
+      TILEFOLD_FOR_TARGET(plan().target, sweep_argmax)(*this, buffers.source, epilogue, part);
     });
   }
 };

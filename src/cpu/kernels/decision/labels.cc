@@ -207,9 +207,10 @@ class VoteStage final : public decision::StripStage {
   // Calls `visit(row, weight)` for each source row of an output.
   template <class Visit>
   HWY_INLINE void for_each_row(Taps depths, Taps heights, const Visit& visit) const {
-    for (const auto& depth : depths) {
-      for (const auto& height : heights)
-        visit(row_at(depth.source, height.source), depth.weight * height.weight);
+    for (const Tap& depth : depths) {
+      for (const Tap& height : heights)
+        visit(row_at(depth.position, height.position),
+              depth.weight<float>() * height.weight<float>());
     }
   }
 
@@ -227,14 +228,15 @@ class VoteStage final : public decision::StripStage {
     Codes greatest = hn::Zero(tag);
 #pragma GCC unroll 4
     for (int index = 0; index < kRows; ++index) {
-      const auto& depth = depths[index / 2];
-      const auto& height = index % 2 == 0 ? heights.front() : heights.back();
-      const int32_t* row = row_at(depth.source, height.source);
+      const Tap& depth = depths[index / 2];
+      const Tap& height = index % 2 == 0 ? heights.front() : heights.back();
+      const int32_t* row = row_at(depth.position, height.position);
       code = hn::Min(code, hn::Load(tag, row + kLeast * kWide));
       greatest = hn::Max(greatest, hn::Load(tag, row + kGreatest * kWide));
       left[index] = hn::Load(tag, row + kTaps * kWide);
       right[index] = hn::Load(tag, row + (kTaps + 1) * kWide);
-      weights[index] = index % 2 < std::ssize(heights) ? depth.weight * height.weight : 0;
+      weights[index] =
+          index % 2 < std::ssize(heights) ? depth.weight<float>() * height.weight<float>() : 0;
     }
     if (hn::AllTrue(tag, hn::Eq(code, greatest))) return code;
 
@@ -343,12 +345,12 @@ class VoteStage final : public decision::StripStage {
 
 }  // namespace
 
-void walk_labels(const decision::StripKernel& kernel, const Walk& walk) {
+void sweep_labels(const decision::StripKernel& kernel, const SweepPart& part) {
   decision::Codebook codebook;
   VoteStage stage(kernel, codebook);
   auto epilogue = decision::Epilogue::decoding(kernel.plan().target, sizeof(int32_t),
                                                size_of(kernel.plan().work.dtype), codebook);
-  walk.through({&stage, &epilogue});
+  part.through({&stage, &epilogue});
 }
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE
@@ -370,8 +372,9 @@ class LabelsKernel final : public StripKernel {
                         size_of(work.dtype),
                         {plan().tiling.extent[kPlanes], depth, height, width, 1});
     const Stager result = result_stager(buffers.result, work.dtype);
-    drive(sweep(), {&source, &result}, options,
-          [&](const Walk& walk) { TILEFOLD_FOR_TARGET(plan().target, walk_labels)(*this, walk); });
+    drive(sweep(), {&source, &result}, options, [&](const SweepPart& part) {
+      TILEFOLD_FOR_TARGET(plan().target, sweep_labels)(*this, part);
+    });
   }
 };
 

@@ -76,7 +76,7 @@ class LossStage : public decision::StripStage {
       decision::read_targets(target_, first, lesser(columns, kWide), copied.data());
       values = copied.data();
     }
-    // They were checked, but another thread may have changed them since.
+    // The targets were checked, but another thread may have changed them since.
     const auto classes = static_cast<std::uint64_t>(plan().classes);
     const int64_t ignored = loss_.ignore_index;
     HWY_ALIGN Index lanes[kWide];
@@ -160,7 +160,7 @@ class LossStage : public decision::StripStage {
     }
   }
 
-  // Of the targets' own term.
+  // The weight of each target's own class, less the share that smoothing takes.
   HWY_INLINE Vector<Real> own_weights(const Targets<Real>& targets) const {
     const Tag<Real> tag;
     const auto kept = hn::Set(tag, kept_);
@@ -285,7 +285,7 @@ class BackwardStage final : public LossStage<Real> {
   BackwardStage(const decision::StripKernel& kernel, const LossRun& run)
       : LossStage<Real>(kernel, run, run.buffers[kSavedInput]),
         upstream_(run.buffers.source, this->plan().work.dtype),
-        result_(run.buffers.result, this->plan().work.dtype),
+        result_(run.buffers.result),
         factor_(static_cast<Real>(run.factor)),
         slots_(this->plan().ring_rows()) {}
 
@@ -323,8 +323,18 @@ class BackwardStage final : public LossStage<Real> {
     this->for_each_row(call, block, take_row, [&](int64_t z) HWY_ATTR {
       for (int64_t slot = 0; slot < slots_; ++slot) empty_slot(slot, z, tile);
     });
-    decision::write_gradients(this->plan().target, call.scratch + layout.gradient, box_, tile,
-                              block, result_);
+    // The box has the order (depth, height, width, class), and the tile is a part of it.
+    const TileSize box = dense_strides(
+        {1, box_[kDepth].size(), box_[kHeight].size(), box_[kWidth].size(), padded_classes_});
+    const Real* first = gradient_;
+    std::array<CopyAxis, 4> axes{{{block.size(), 1, result_.strides[1]}}};
+    for (int axis = kDepth; axis <= kWidth; ++axis) {
+      first += (tile[axis].begin - box_[axis].begin) * box[axis];
+      axes[axis] = {tile[axis].size(), box[axis], result_.strides[axis + 1]};
+    }
+    const DType dtype = this->plan().work.dtype;
+    Copier::narrowing(this->plan().target, dtype)(
+        first, decision::corner_of(result_, dtype, tile, block), axes);
   }
 
   // What each target's loss is multiplied by.
@@ -361,13 +371,14 @@ class BackwardStage final : public LossStage<Real> {
     const Real* const weights = this->weights_ + first_class;
     const bool smooths = this->loss_.smoothing != 0;
 
-    for (const auto& tap : this->scores_.tables().height().taps_of(y)) {
-      if (tap.source < tile[kHeight].begin || tap.source >= tile[kHeight].end) continue;
-      const int64_t slot = tap.source & (slots_ - 1);
-      if (ring_tags_[slot] != tap.source) empty_slot(slot, z, tile);
-      ring_tags_[slot] = tap.source;
+    for (const Tap& tap : this->scores_.tables().height().taps_of(y)) {
+      if (tap.position < tile[kHeight].begin || tap.position >= tile[kHeight].end) continue;
+      const int64_t slot = tap.position & (slots_ - 1);
+      if (ring_tags_[slot] != tap.position) empty_slot(slot, z, tile);
+      ring_tags_[slot] = tap.position;
       const auto weighed = [&](Vector<Real> values) HWY_ATTR {
-        return hn::IfThenElseZero(targets.count, hn::Mul(values, hn::Set(tag, tap.weight)));
+        return hn::IfThenElseZero(targets.count,
+                                  hn::Mul(values, hn::Set(tag, tap.template weight<Real>())));
       };
       const auto share = weighed(shares);
       const auto own_part = weighed(own);
@@ -403,13 +414,13 @@ class BackwardStage final : public LossStage<Real> {
         hn::Store(square[lane], tag, sums + (first + lane) * kWide);
     }
     const auto strip = this->scores_.strip();
-    for (const auto& depth : this->scores_.tables().depth().taps_of(z)) {
-      if (depth.source < tile[kDepth].begin || depth.source >= tile[kDepth].end) continue;
-      const int64_t row = (depth.source - box_[kDepth].begin) * box_[kHeight].size() + y;
+    for (const Tap& depth : this->scores_.tables().depth().taps_of(z)) {
+      if (depth.position < tile[kDepth].begin || depth.position >= tile[kDepth].end) continue;
+      const int64_t row = (depth.position - box_[kDepth].begin) * box_[kHeight].size() + y;
       const int64_t origin = row * box_[kWidth].size() - box_[kWidth].begin;
       for (int64_t at = 0; at < 2 * std::ssize(strip.pairs) * kWide; ++at) {
         if (strip.weights[at] == 0) continue;
-        const auto weight = hn::Set(tag, depth.weight * strip.weights[at]);
+        const auto weight = hn::Set(tag, depth.template weight<Real>() * strip.weights[at]);
         const Real* const from = sums + at % kWide * kWide;
         Real* const to =
             gradient_ + (origin + strip.pairs[at / (2 * kWide)].first + strip.offsets[at]) * pitch;
@@ -424,7 +435,7 @@ class BackwardStage final : public LossStage<Real> {
   }
 
   AnyTensor upstream_;
-  AnyTensor result_;
+  const Strided& result_;
   Real factor_;
   int64_t slots_;
 
@@ -437,21 +448,21 @@ class BackwardStage final : public LossStage<Real> {
 };
 
 template <class Pass>
-void walk_pass(const decision::StripKernel& kernel, LossRun& run, const Walk& walk) {
+void sweep_pass(const decision::StripKernel& kernel, LossRun& run, const SweepPart& part) {
   Pass stage(kernel, run);
-  walk.through({&stage});
+  part.through({&stage});
 }
 
 }  // namespace
 
-void walk_loss(const decision::StripKernel& kernel, LossRun& run, const Walk& walk) {
+void sweep_loss(const decision::StripKernel& kernel, LossRun& run, const SweepPart& part) {
   const bool is_double = kernel.plan().is_double();
   if (kernel.plan().work.direction == Direction::forward) {
-    (is_double ? walk_pass<ForwardStage<double>> : walk_pass<ForwardStage<float>>)(kernel, run,
-                                                                                   walk);
+    (is_double ? sweep_pass<ForwardStage<double>> : sweep_pass<ForwardStage<float>>)(kernel, run,
+                                                                                     part);
   } else {
-    (is_double ? walk_pass<BackwardStage<double>> : walk_pass<BackwardStage<float>>)(kernel, run,
-                                                                                     walk);
+    (is_double ? sweep_pass<BackwardStage<double>> : sweep_pass<BackwardStage<float>>)(kernel, run,
+                                                                                       part);
   }
 }
 
@@ -488,8 +499,8 @@ class LossKernel final : public StripKernel {
       run.factor =
           AnyTensor(buffers.source, work.dtype).real<double>(buffers.source.data) / divisor;
     }
-    drive(sweep(), {}, options, [&](const Walk& walk) {
-      TILEFOLD_FOR_TARGET(plan().target, walk_loss)(*this, run, walk);
+    drive(sweep(), {}, options, [&](const SweepPart& part) {
+      TILEFOLD_FOR_TARGET(plan().target, sweep_loss)(*this, run, part);
     });
     if (!forward || reduction == Reduction::none) return;
     const double sum = std::accumulate(run.tile_sums.begin(), run.tile_sums.end(), 0.0);

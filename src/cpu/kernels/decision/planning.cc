@@ -1,14 +1,16 @@
-// Choosing the tile of the `strips` template: of all that halving the axes gives, the cheapest.
+// Choosing the tile of the `strips` template: what each costs, for the engine's search.
 #include "cpu/kernels/decision/planning.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "cpu/engine/tile_search.h"
 #include "cpu/kernels/decision/epilogues.h"
 #include "cpu/kernels/decision/strips.h"
-#include "cpu/kernels/resample/planning/cost.h"
 #include "cpu/kernels/resample/planning/templates.h"
 
 namespace tilefold::cpu::decision {
@@ -16,11 +18,9 @@ namespace {
 
 using Rule = ResizedDecision::Rule;
 
-// For a stage's scratch, and as much again for the tile's tables, link and staged ends together.
-// That leaves room for a tile that is larger than those measured.
+// The limit on a stage's scratch, and also on the tile's tables, link and staged ends together. The
+// rest of a thread's memory allows for a tile that is larger than the ones measured.
 constexpr int64_t kMaxScratchBytes = kMaxThreadBytes * 5 / 16;
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 // One way to cut an axis.
 struct Cut {
@@ -49,32 +49,29 @@ Cut cut_into(const StripPlan& plan, int axis, int64_t size) {
   return cut;
 }
 
-std::vector<Cut> cuts_of(const StripPlan& plan, int axis) {
-  const bool in_strips = plan.work.direction == Direction::forward && axis == kMaxSpatialAxes - 1;
-  const int64_t unit = in_strips ? plan.lanes : 1;
-  const int64_t extent = plan.work.result_size[axis];
-  std::vector<Cut> cuts;
-  for (int64_t pieces = 1;; pieces *= 2) {
-    const int64_t size = lesser(round_up(ceil_divide(extent, pieces), unit), extent);
-    if (size <= kMaxScratchBytes && (cuts.empty() || cuts.back().size != size)) {
-      cuts.push_back(cut_into(plan, axis, size));
-    }
-    if (size <= unit) return cuts;
-  }
-}
-
-class TileChooser {
+class StripModel {
  public:
-  TileChooser(const StripPlan& plan, const Machine& machine, bool votes)
+  StripModel(const StripPlan& plan, const Machine& machine, bool votes)
       : plan_(plan), machine_(machine), votes_(votes) {
     for (int axis = 0; axis < kMaxSpatialAxes; ++axis) taps_[axis] = plan.maps()[axis].mean_taps();
   }
 
-  // Nothing if the tile is past the limits.
-  std::optional<int64_t> scratch_bytes(const Cuts& cuts) const {
+  Estimate estimate(const TileSize& size) {
+    Cuts cuts;
+    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
+      const auto [known, is_new] = known_[axis].try_emplace(size[kDepth + axis]);
+      if (is_new) known->second = cut_into(plan_, axis, size[kDepth + axis]);
+      cuts[axis] = known->second;
+    }
+    const double bytes = scratch_bytes(cuts);
+    return {cost(cuts, bytes), bytes};
+  }
+
+ private:
+  // Past the limit, the answer is only a rough figure.
+  double scratch_bytes(const Cuts& cuts) const {
     const auto& [depth, height, width] = cuts;
     const double sources = real(depth.sources) * real(height.sources) * real(width.sources);
-    if (sources * real(plan_.block) > kMaxScratchBytes) return std::nullopt;
     // A link and a staged result for each place; for labels, also staged and sorted sources.
     double others = plan_.work.direction == Direction::backward
                         ? 0
@@ -83,12 +80,12 @@ class TileChooser {
     for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
       others += real(table_bytes(plan_.maps()[axis], cuts[axis].outputs));
     }
-    if (others > kMaxScratchBytes) return std::nullopt;
+    const double rough = std::max(others, sources * real(plan_.block * plan_.lane_bytes()));
+    if (rough > kMaxScratchBytes) return rough;
     const auto box = [&](int64_t Cut::* size) {
       return Tile{Range{}, {0, depth.*size}, {0, height.*size}, {0, width.*size}, {}};
     };
-    const int64_t bytes = StripScratch(plan_, box(&Cut::outputs), box(&Cut::sources)).bytes;
-    return bytes <= kMaxScratchBytes ? std::optional(bytes) : std::nullopt;
+    return real(StripScratch(plan_, box(&Cut::outputs), box(&Cut::sources)).bytes);
   }
 
   double tiles(const Cuts& cuts) const {
@@ -96,7 +93,7 @@ class TileChooser {
            real(cuts[2].pieces);
   }
 
-  Cost cost(const Cuts& cuts, int64_t scratch_bytes) const {
+  Cost cost(const Cuts& cuts, double scratch_bytes) const {
     const auto& [depth, height, width] = cuts;
     const bool backward = plan_.work.direction == Direction::backward;
     Cost cost(machine_.target);
@@ -131,8 +128,9 @@ class TileChooser {
       vectors.add(CostTerm::strip_tap, 2 * taps_[1]);
       slice_rows.add(CostTerm::strip_pair, strips * (1 + pairs * taps_[0]));
     }
-    const double link_bytes = backward ? 0 : 4 * real(depth.size * height.size * width.size);
-    const double bytes = real(scratch_bytes) + link_bytes;
+    const double link_bytes =
+        backward ? 0 : 4 * real(depth.size) * real(height.size) * real(width.size);
+    const double bytes = scratch_bytes + link_bytes;
     if (bytes > real(machine_.l2_bytes) / 2) {
       tile.add(CostTerm::strip_spilled_vector,
                blocks * rounds * bytes / real(vector_bytes(machine_.target)));
@@ -140,11 +138,11 @@ class TileChooser {
     return cost;
   }
 
- private:
   const StripPlan& plan_;
   const Machine& machine_;
   bool votes_;
   std::array<double, kMaxSpatialAxes> taps_{};
+  std::array<std::map<int64_t, Cut>, kMaxSpatialAxes> known_;
 };
 
 }  // namespace
@@ -156,7 +154,9 @@ Admission admit_strips(const Request& request) {
   if (decision != nullptr && decision->rule == Rule::threshold) return Declined{"does not compare"};
   if (machine.target == Target::scalar) return Declined{"the target has no vectors"};
   if (work.batch == 0) return Declined{"there is nothing to read"};
-  if (classes_of(work) > INT32_MAX) return Declined{"numbers the classes in 32 bits"};
+  const Sizes& scores = work.direction == Direction::forward ? work.source_size : work.result_size;
+  if (std::max({classes_of(work), scores[0], scores[1]}) > INT32_MAX)
+    return Declined{"numbers classes and rows in 32 bits"};
   const bool votes = decision != nullptr && decision->rule == Rule::vote;
   const auto [depths, heights, widths] = work.result_size;
   StripPlan plan{
@@ -168,48 +168,39 @@ Admission admit_strips(const Request& request) {
       .tiling = {{work.batch * (votes ? work.result_channels : 1), depths, heights, widths, 1}},
       .cores = 1};
 
-  // The cores have no say, so that the loss's sums are the same on any number of them. Instead
-  // each call is charged for a few more tiles, as if some cores waited for the last ones.
-  constexpr double kIdleTiles = 4;
-  const TileChooser chooser(plan, machine, votes);
-  const std::array cuts{cuts_of(plan, 0), cuts_of(plan, 1), cuts_of(plan, 2)};
-  double least_ns = INFINITY;
-  Cost cost;
-  int64_t scratch_bytes = 0;
+  // The cores have no say, so that the loss's sums are the same on any number of them.
+  TileRules rules{.largest = plan.tiling.extent,
+                  .most_bytes = kMaxScratchBytes,
+                  .patience = 2,
+                  .idle_tiles = 4};
+  rules.largest[kPlanes] = 1;
+  if (work.direction == Direction::forward) rules.unit[kWidth] = plan.lanes;
+  rules.smallest[kWidth] = lesser(rules.unit[kWidth], widths);
+  StripModel model(plan, machine, votes);
+  std::optional<TileChoice> best;
   int64_t best_block = 0;
   // Smaller blocks gain nothing, but may let a large window fit.
   constexpr int64_t kLeastUsualBlock = 128;
   do {
-    for (const Cut& depth : cuts[0]) {
-      for (const Cut& height : cuts[1]) {
-        for (const Cut& width : cuts[2]) {
-          const Cuts tile{depth, height, width};
-          const std::optional<int64_t> bytes = chooser.scratch_bytes(tile);
-          if (!bytes) continue;
-          const Cost candidate = chooser.cost(tile, *bytes);
-          const double ns = candidate.total_ns() * (1 + kIdleTiles / chooser.tiles(tile));
-          if (ns >= least_ns) continue;
-          least_ns = ns;
-          cost = candidate;
-          scratch_bytes = *bytes;
-          best_block = plan.block;
-          plan.tiling.size = {1, depth.size, height.size, width.size, 1};
-        }
-      }
+    const auto found = find_tile(rules, machine.cores, request.alternative,
+                                 [&](const TileSize& size) { return model.estimate(size); });
+    if (found && (!best || found->cost.total_ns() < best->cost.total_ns())) {
+      best = found;
+      best_block = plan.block;
     }
     plan.block =
         plan.block > 2 * plan.lanes ? round_up(plan.block / 2, plan.lanes) : plan.block / 2;
-  } while (plan.block >= (scratch_bytes == 0 ? 1 : kLeastUsualBlock));
+  } while (plan.block >= (best ? kLeastUsualBlock : 1));
+  if (!best) return decline("even its smallest tile needs more than {} bytes", kMaxScratchBytes);
   plan.block = best_block;
-  if (scratch_bytes == 0) {
-    return decline("even its smallest tile needs more than {} bytes", kMaxScratchBytes);
-  }
+  plan.tiling = best->tiling;
+  plan.cores = best->threads;
+  const Cost& cost = best->cost;
 
-  plan.cores = useful_cores(cost.total_ns(), machine.cores);
   std::vector<Fact> facts;
   describe(plan.tiling, plan.cores, facts);
   if (plan.has_blocks()) facts.push_back({"classes_at_once", plan.block});
-  describe_cost(cost, scratch_bytes, plan.cores, machine, facts);
+  describe_cost(cost, static_cast<int64_t>(best->tile_bytes), plan.cores, machine, facts);
   facts.push_back({"index_bits", int64_t{64}});
   const auto make_kernel = decision == nullptr ? make_loss_kernel
                            : votes             ? make_labels_kernel

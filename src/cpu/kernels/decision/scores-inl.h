@@ -11,8 +11,8 @@
 #include <span>
 #include <utility>
 
+#include "cpu/engine/copier.h"
 #include "cpu/engine/simd-inl.h"
-#include "cpu/kernels/decision/score_box.h"
 #include "cpu/kernels/decision/strips.h"
 
 #if TILEFOLD_VECTORS
@@ -58,13 +58,14 @@ class ResizedScores {
  public:
   using Index = LaneIndex<Real>;
   using Classes = std::span<const Index>;
-  using Taps = std::span<const typename decision::RowTable<Real>::Tap>;
+  using Taps = std::span<const Tap>;
   using Strip = typename decision::ColumnTable<Real>::Strip;
   static constexpr int64_t kWide = kLanes<Real>;
 
   ResizedScores(const decision::StripKernel& kernel, const Strided& scores)
       : plan_(kernel.plan()),
-        scores_(scores, plan_.work.dtype),
+        scores_(scores),
+        widen_(Copier::widening(plan_.target, plan_.work.dtype)),
         tables_(plan_.maps(), kWide, kernel.tables<Real>()),
         slots_(plan_.ring_rows()),
         carried_step_(plan_.has_blocks() ? decision::kCarriedVectors * kWide : 0) {}
@@ -85,7 +86,7 @@ class ResizedScores {
     row_ = reinterpret_cast<Real*>(scratch + layout.row);
     classes_ = reinterpret_cast<Index*>(scratch + layout.classes);
     std::iota(classes_, classes_ + count_, 0);
-    decision::copy_scores(plan_.target, scores_, sources, block, pitch_, scratch + layout.box);
+    copy_sources();
   }
 
   void start_depth(int64_t output) {
@@ -93,7 +94,7 @@ class ResizedScores {
     const int64_t elements = sources_[kHeight].size() * count_ * pitch_;
     const auto slice_of = [&](int64_t z) { return box_ + (z - sources_[kDepth].begin) * elements; };
     // An output's weights add up to 1, so a lone one is 1.
-    slice_ = taps.size() == 1 ? slice_of(taps[0].source) : blended_;
+    slice_ = taps.size() == 1 ? slice_of(taps[0].position) : blended_;
     if (taps.size() > 1) add_up(taps, slice_of, elements, blended_);
   }
 
@@ -102,7 +103,8 @@ class ResizedScores {
     forget_rows();
   }
 
-  // Call it before and after asking for other classes than all.
+  // The ring holds only the classes last asked for, so call this whenever the list of classes
+  // changes.
   void forget_rows() {
     for (int64_t slot = 0; slot < slots_; ++slot) ring_tags_[slot] = -1;
   }
@@ -116,9 +118,11 @@ class ResizedScores {
       ring_tags_[slot] = y;
       return row;
     };
-    if (taps.size() == 1) return Blend<Real>::of(row_of(taps[0].source), taps[0].weight);
+    if (taps.size() == 1)
+      return Blend<Real>::of(row_of(taps[0].position), taps[0].template weight<Real>());
     if (taps.size() == 2) {
-      return {row_of(taps[0].source), row_of(taps[1].source), taps[0].weight, taps[1].weight};
+      return {row_of(taps[0].position), row_of(taps[1].position), taps[0].template weight<Real>(),
+              taps[1].template weight<Real>()};
     }
     add_up(taps, row_of, std::ssize(classes) * kWide, row_);
     return Blend<Real>::of(row_);
@@ -143,6 +147,23 @@ class ResizedScores {
   int64_t pitch() const { return pitch_; }
 
  private:
+  void copy_sources() const {
+    const auto [samples, depth, height, width, channels] = extent_of(sources_);
+    // A row's last vector is filled up with zeros, since stale subnormals would be slow.
+    for (int64_t row = 0; row < depth * height * count_; ++row) {
+      hn::Store(hn::Zero(Tag<Real>()), Tag<Real>(),
+                box_ + row * pitch_ + (width - 1) / kWide * kWide);
+    }
+    const auto& strides = scores_.strides;
+    const std::byte* const corner =
+        decision::corner_of(scores_, plan_.work.dtype, sources_, block_);
+    widen_(corner, box_,
+           {{depth, strides[2], height * count_ * pitch_},
+            {height, strides[3], count_ * pitch_},
+            {count_, strides[1], pitch_},
+            {width, strides[4], 1}});
+  }
+
   // For two or more taps.
   template <class ListOf>
   static HWY_NOINLINE void add_up(Taps taps, const ListOf& list_of, int64_t elements, Real* sums) {
@@ -150,9 +171,10 @@ class ResizedScores {
     for (size_t tap = 0; tap < taps.size(); tap += 2) {
       const Blend<Real> blend =
           tap + 1 < taps.size()
-              ? Blend<Real>{list_of(taps[tap].source), list_of(taps[tap + 1].source),
-                            taps[tap].weight, taps[tap + 1].weight}
-              : Blend<Real>::of(list_of(taps[tap].source), taps[tap].weight);
+              ? Blend<Real>{list_of(taps[tap].position), list_of(taps[tap + 1].position),
+                            taps[tap].template weight<Real>(),
+                            taps[tap + 1].template weight<Real>()}
+              : Blend<Real>::of(list_of(taps[tap].position), taps[tap].template weight<Real>());
       for (int64_t at = 0; at < elements; at += kWide) {
         const auto terms = blend.at(at);
         hn::Store(tap == 0 ? terms : hn::Add(terms, hn::Load(tag, sums + at)), tag, sums + at);
@@ -196,7 +218,8 @@ class ResizedScores {
   }
 
   const decision::StripPlan& plan_;
-  portable::AnyTensor scores_;
+  const Strided& scores_;
+  Copier widen_;
   decision::TileTables<Real> tables_;
   int64_t slots_;
   int64_t carried_step_;

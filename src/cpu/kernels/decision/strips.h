@@ -20,6 +20,7 @@
 #include "cpu/engine/target.h"
 #include "cpu/kernels/decision/tables.h"
 #include "ops/decisions.h"
+#include "portable/any_tensor.h"
 
 namespace tilefold::cpu::decision {
 
@@ -57,6 +58,13 @@ struct StripPlan {
   // it.
   Range sources_for(int axis, Range piece) const;
 };
+
+// The first element of a block of classes, in a box of one sample's scores.
+inline std::byte* corner_of(const Strided& scores, DType dtype, const Tile& box, Range block) {
+  return portable::AnyTensor(scores, dtype)
+      .at(box[kPlanes].begin, block.begin,
+          {box[kDepth].begin, box[kHeight].begin, box[kWidth].begin});
+}
 
 // Vectors that a row of a strip carries between blocks.
 inline constexpr int64_t kCarriedVectors = 4;

@@ -7,21 +7,6 @@
 namespace tilefold::cpu::decision {
 
 template <class Real>
-RowTable<Real>::RowTable(const AxisMap& map, Range outputs, int64_t /*lanes*/) : outputs_(outputs) {
-  const TapTable table = build_tap_table(map, outputs);
-  starts_.reserve(outputs.size() + 1);
-  taps_.reserve(outputs.size() * map.max_taps());
-  starts_.push_back(0);
-  for (const TapTable::Entry& entry : table.entries) {
-    for (int64_t tap = 0; tap < entry.count; ++tap) {
-      const auto weight = static_cast<Real>(table.weight(entry, tap));
-      if (weight != 0) taps_.push_back({entry.first + tap, weight});
-    }
-    starts_.push_back(std::ssize(taps_));
-  }
-}
-
-template <class Real>
 ColumnTable<Real>::ColumnTable(const AxisMap& map, Range outputs, int64_t lanes)
     : outputs_(outputs),
       pairs_per_strip_(pairs_of(map)),

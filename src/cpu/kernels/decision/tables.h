@@ -15,6 +15,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cpu/engine/tap_list.h"
 #include "ops/work.h"
 
 namespace tilefold::cpu::decision {
@@ -23,27 +24,20 @@ namespace tilefold::cpu::decision {
 template <class Real>
 using Index = std::conditional_t<sizeof(Real) == sizeof(int64_t), int64_t, int32_t>;
 
-// Along the depth or the height. Weights of 0 are left out.
-template <class Real>
+// Along the depth or the height.
 class RowTable {
  public:
-  struct Tap {
-    int64_t source;
-    Real weight;
-  };
-
-  RowTable(const AxisMap& map, Range outputs, int64_t lanes);
+  RowTable(const AxisMap& map, Range outputs, int64_t /*lanes*/)
+      : outputs_(outputs), list_(list_taps(build_tap_table(map, outputs))) {}
 
   Range outputs() const { return outputs_; }
   std::span<const Tap> taps_of(int64_t output) const {
-    const int64_t* start = &starts_[output - outputs_.begin];
-    return {taps_.data() + start[0], taps_.data() + start[1]};
+    return list_.taps_of(output - outputs_.begin);
   }
 
  private:
   Range outputs_;
-  std::vector<int64_t> starts_;
-  std::vector<Tap> taps_;
+  TapList list_;
 };
 
 // Along the width. Lanes past the last output repeat it, and taps that are lacking weigh 0.
@@ -92,8 +86,8 @@ struct StripTables {
   // Those that a plan keeps.
   StripTables(const AxisMaps& maps, int64_t lanes);
 
-  std::optional<RowTable<Real>> depth;
-  std::optional<RowTable<Real>> height;
+  std::optional<RowTable> depth;
+  std::optional<RowTable> height;
   std::optional<ColumnTable<Real>> width;
 };
 
@@ -105,8 +99,8 @@ class TileTables {
       : maps_(maps), lanes_(lanes), kept_(kept) {}
 
   void cover(Range depth, Range height, Range width);
-  const RowTable<Real>& depth() const { return *depth_; }
-  const RowTable<Real>& height() const { return *height_; }
+  const RowTable& depth() const { return *depth_; }
+  const RowTable& height() const { return *height_; }
   const ColumnTable<Real>& width() const { return *width_; }
 
  private:
@@ -114,8 +108,8 @@ class TileTables {
   int64_t lanes_;
   const StripTables<Real>& kept_;
   StripTables<Real> own_;
-  const RowTable<Real>* depth_ = nullptr;
-  const RowTable<Real>* height_ = nullptr;
+  const RowTable* depth_ = nullptr;
+  const RowTable* height_ = nullptr;
   const ColumnTable<Real>* width_ = nullptr;
 };
 

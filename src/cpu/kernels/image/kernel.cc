@@ -42,7 +42,7 @@ Range result_range(const ImageAxis& axis) {
 }
 
 // What the stages see of an axis of the source.
-Range source_range(const ImageAxis& axis, const AxisTable& table, int64_t size) {
+Range source_range(const ImageAxis& axis, const WindowTable& table, int64_t size) {
   if (!table.windows.empty() || axis.kept.size() == 0) return {0, size};
   const Range inputs = axis.inputs_of(axis.kept);
   return {inputs.begin - axis.source_origin, inputs.end - axis.source_origin};
@@ -82,7 +82,7 @@ class ImageKernel final : public Kernel {
     std::vector<std::uint8_t> border(has_border ? whole.width * channels : 0, resize.fill);
     if (job.result.rows > 0 && job.result.width > 0) {
       drive(sweep_of(work_, primitives_, job.is_planar, cores_), {}, options,
-            [&](const Walk& walk) { walk_through_stages(job, walk); });
+            [&](const SweepPart& part) { walk_through_stages(job, part); });
     }
     for (int64_t image = 0; has_border && image < work_.batch; ++image) {
       Patch frame = whole;
@@ -139,7 +139,8 @@ Sweep sweep_of(const Work& work, const Primitives& primitives, bool is_planar, i
   const int64_t band = primitives.band_rows(is_planar ? 1 : channels);
   const int64_t all_rows = greater(height.kept.size(), 1);
   const int64_t all_columns = greater(resize.width.kept.size(), 1);
-  // Then the link has rows of the source, and the next tile reads the last of them again.
+  // With the width first, the link holds rows of the source, and the next tile reads the last rows
+  // again.
   const bool has_halo = !resize.height_first && longest_window(height) > 1;
   const int64_t halo = has_halo ? longest_window(height) : 0;
 

@@ -12,7 +12,7 @@ namespace tilefold::cpu::image {
 
 // A pass along one axis. Both patches have the same size on the other.
 struct Pass {
-  const AxisTable& table;
+  const WindowTable& table;
   Range positions;      // Of the result.
   int64_t first_input;  // Of the source.
   Patch source;
@@ -34,7 +34,7 @@ constexpr int64_t row_vectors(int64_t channels) { return channels > 2 ? 1 : 4 / 
 
 // How many inputs of those rows are transposed at a time: what fits the first-level cache, but
 // enough that the overlap from one time to the next is a small part.
-constexpr int64_t transposed_inputs(const AxisTable& table, int64_t lanes, int64_t width) {
+constexpr int64_t transposed_inputs(const WindowTable& table, int64_t lanes, int64_t width) {
   return round_up(lesser(greater(2560 / lanes, 4 * table.longest), width), 2) + 2 * kBlockBytes;
 }
 constexpr int64_t pending_bytes(int64_t lanes) { return kPendingPixels * 4 * lanes * 4; }

@@ -126,7 +126,7 @@ class HeightStage final : public ImageStage {
 
   // Rounded up, so that what the next tile adds to the link is whole bands.
   Tile sources_of(const Tile& tile) const override {
-    const AxisTable& table = job().tables.height;
+    const WindowTable& table = job().tables.height;
     const Range rows = table.inputs_of(tile[kHeight]);
     const int64_t top = table.windows.front().begin;
     Tile sources = tile;
@@ -266,7 +266,7 @@ class WriteStage final : public ImageStage {
 
 }  // namespace
 
-void walk_through_stages(const Job& job, const Walk& walk) {
+void walk_through_stages(const Job& job, const SweepPart& part) {
   const bool is_nearest = job.resize.width.filter == ImageFilter::nearest;
   const bool resizes_width = !is_nearest && !job.tables.width.windows.empty();
   const bool resizes_height = !is_nearest && !job.tables.height.windows.empty();
@@ -285,9 +285,9 @@ void walk_through_stages(const Job& job, const Walk& walk) {
   if (length == 0 || !is_dense || job.dtype != DType::uint8 || job.resize.premultiplies) {
     chain[length++] = &write;
   }
-  if (length == 1) walk.through({chain[0]});
-  if (length == 2) walk.through({chain[0], chain[1]});
-  if (length == 3) walk.through({chain[0], chain[1], chain[2]});
+  if (length == 1) part.through({chain[0]});
+  if (length == 2) part.through({chain[0], chain[1]});
+  if (length == 3) part.through({chain[0], chain[1], chain[2]});
 }
 
 void write_pixels(const Job& job, const Patch& from, const Patch& to) {

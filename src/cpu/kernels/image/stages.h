@@ -39,7 +39,7 @@ constexpr TileAxis channel_axis(bool is_planar) { return is_planar ? kWidth : kC
 // A stage copies at most about this much of the source at a time, if it cannot read it in place.
 inline constexpr int64_t kStagedBytes = int64_t{256} << 10;
 
-void walk_through_stages(const Job& job, const Walk& walk);
+void walk_through_stages(const Job& job, const SweepPart& part);
 
 // Writes bytes, or normalizes them.
 void write_pixels(const Job& job, const Patch& from, const Patch& to);

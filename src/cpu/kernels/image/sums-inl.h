@@ -14,11 +14,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE::pixels {
 
-using image::AxisTable;
 using image::kBlockBytes;
 using image::Pass;
 using image::Patch;
 using image::Window;
+using image::WindowTable;
 
 using Words = Vector<int32_t>;
 using Bytes = Vector<std::uint8_t>;

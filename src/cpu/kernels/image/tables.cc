@@ -14,7 +14,7 @@ int32_t pair_of(int32_t first, int32_t second) {
 }
 
 void add_window(Range inputs, std::span<const int32_t> weights, int64_t alignment,
-                AxisTable& table) {
+                WindowTable& table) {
   Range taps = inputs;
   const auto weight_of = [&](int64_t input) {
     return input >= inputs.begin && input < inputs.end ? weights[input - inputs.begin] : 0;
@@ -39,8 +39,8 @@ void add_window(Range inputs, std::span<const int32_t> weights, int64_t alignmen
   }
 }
 
-AxisTable table_of(const ImageAxis& axis, int64_t alignment) {
-  AxisTable table;
+WindowTable table_of(const ImageAxis& axis, int64_t alignment) {
+  WindowTable table;
   if (axis.only_shifts() && axis.filter != ImageFilter::nearest) return table;
   const ImageWeights plain(axis);
   table.shift = plain.shift;

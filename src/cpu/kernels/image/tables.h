@@ -27,7 +27,7 @@ struct Window {
   int32_t words;  // Where its pairs start.
 };
 
-struct AxisTable {
+struct WindowTable {
   std::vector<Window> windows;  // For each kept position. Empty if the axis needs no pass.
   std::vector<int32_t> words;
   int shift = 0;
@@ -50,8 +50,8 @@ struct ImageTables {
   explicit ImageTables(const ImageResize& resize);
   int64_t bytes() const;
 
-  AxisTable height;
-  AxisTable width;
+  WindowTable height;
+  WindowTable width;
   // A shrink without antialiasing skips rows, and their width need not be resized. Then these are
   // the others, and the height's windows count in this list.
   std::vector<int32_t> used_rows;

@@ -11,8 +11,6 @@ namespace {
 // Beyond this, a band of a window's inputs would not fit a thread's memory.
 constexpr int64_t kLongestVectorWindow = int64_t{1} << 14;
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 double cost_of(const Work& work, const ImageResize& resize, const Primitives& primitives) {
   const bool by_height = resize.height_first;
   const ImageAxis& first = by_height ? resize.height : resize.width;

@@ -99,7 +99,8 @@ class BandReader {
     }
   }
 
-  // `pairs` has the inputs `held`, and gets up to `capacity` from `first` on. Returns those.
+  // `pairs` has the inputs `held`, and gets up to `capacity` inputs from `first` on. Returns the
+  // new range.
   HWY_NOINLINE Range slide(Range held, int64_t first, int64_t capacity, int32_t* pairs) const {
     const int64_t kept = greater(held.end - first, 0);
     const int32_t* const shared = pairs + (held.size() - kept) / 2 * kPairWords;

@@ -224,8 +224,8 @@ Frame make_frame(const Work& work, Regrouping regrouping) {
     const Sizes index_strides = remaining.index_strides;
     remaining.count = 0;
     for (int slot = first; slot < end; ++slot) {
-      // A few channels cannot fill the lanes, but the rows that they lie in can. A sum adds
-      // those up first, and a maximum at least takes several at once.
+      // A few channels cannot fill the lanes, but whole rows of them can. So a sum adds up the rows
+      // first, and a maximum takes several rows at once.
       constexpr int64_t kFewChannels = 12;
       constexpr int64_t kLongRow = 32;
       const bool keeps_rows = slot + 1 == end && !maps[slot].transposed && frame.channels > 1 &&

@@ -9,7 +9,8 @@ using convolution::Layer;
 CopyStage::CopyStage(const Layer& layer, const Strided& tensor)
     : layer_(layer),
       tensor_(layer.view(tensor)),
-      copy_(convolution::copiers_for(layer.target, layer.dtype)) {}
+      widen_(Copier::widening(layer.target, layer.dtype)),
+      narrow_(Copier::narrowing(layer.target, layer.dtype)) {}
 
 void LoadStage::run(const StageCall& call) {
   const auto& [data, extent, strides] = call.result.view;
@@ -17,12 +18,12 @@ void LoadStage::run(const StageCall& call) {
   Tile box = call.tile;
   for (int64_t first = 0; first < lesser(repeats_, channels.size()); ++first) {
     box[kChannels].begin = (channels.begin + first) / repeats_;
-    copy_.widen(tensor_.at(box), data + first * layer_.lane_bytes,
-                {{extent[kPlanes], tensor_.outer, strides[kPlanes]},
-                 {extent[kDepth], tensor_.space[0], strides[kDepth]},
-                 {extent[kHeight], tensor_.space[1], strides[kHeight]},
-                 {extent[kWidth], tensor_.space[2], strides[kWidth]},
-                 {ceil_divide(channels.size() - first, repeats_), tensor_.channel, repeats_}});
+    widen_(tensor_.at(box), data + first * layer_.lane_bytes,
+           {{extent[kPlanes], tensor_.outer, strides[kPlanes]},
+            {extent[kDepth], tensor_.space[0], strides[kDepth]},
+            {extent[kHeight], tensor_.space[1], strides[kHeight]},
+            {extent[kWidth], tensor_.space[2], strides[kWidth]},
+            {ceil_divide(channels.size() - first, repeats_), tensor_.channel, repeats_}});
   }
 }
 
@@ -45,7 +46,7 @@ void StoreStage::run(const StageCall& call) {
   const View& sums = call.source.view;
   const auto& [data, extent, strides] = sums;
   if (bias_.data != nullptr) {
-    layer_.load_bias(copy_.widen, bias_, call.tile[kChannels], call.scratch);
+    layer_.load_bias(widen_, bias_, call.tile[kChannels], call.scratch);
     const bool holds_lanes =
         layer_.lane_bytes == sizeof(double) ? tensor_.holds<double>() : tensor_.holds<float>();
     if (holds_lanes && tensor_.channel == 1 && extent[kChannels] >= layer_.lanes) {
@@ -53,12 +54,12 @@ void StoreStage::run(const StageCall& call) {
     }
     add_bias_in_link(sums, call.scratch);
   }
-  copy_.narrow(data, tensor_.at(call.tile),
-               {{extent[kPlanes], strides[kPlanes], tensor_.outer},
-                {extent[kDepth], strides[kDepth], tensor_.space[0]},
-                {extent[kHeight], strides[kHeight], tensor_.space[1]},
-                {extent[kWidth], strides[kWidth], tensor_.space[2]},
-                {extent[kChannels], 1, tensor_.channel}});
+  narrow_(data, tensor_.at(call.tile),
+          {{extent[kPlanes], strides[kPlanes], tensor_.outer},
+           {extent[kDepth], strides[kDepth], tensor_.space[0]},
+           {extent[kHeight], strides[kHeight], tensor_.space[1]},
+           {extent[kWidth], strides[kWidth], tensor_.space[2]},
+           {extent[kChannels], 1, tensor_.channel}});
 }
 
 // No two tiles overlap, so the link's contents are not needed again.

@@ -19,7 +19,8 @@ class CopyStage : public Stage {
 
   const convolution::Layer& layer_;
   const convolution::LayerView tensor_;
-  const convolution::Copiers copy_;
+  const Copier widen_;
+  const Copier narrow_;
 };
 
 // It writes each channel `repeats` times in a row.

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "cpu/kernels/resample/planning/tile_search.h"
+#include "cpu/kernels/resample/planning/tile_cutter.h"
 
 namespace tilefold::cpu::folding {
 namespace {
 
 using convolution::Count;
-using convolution::Estimate;
 using convolution::Layer;
 using convolution::pieces;
 
@@ -124,7 +123,7 @@ Estimate ChainModel::estimate_folded(const Schedule& passes) const {
   estimate.bytes = estimate.bytes * elements_of(link) / elements_of(fresh) +
                    kLinkGrowth * bytes_of(link) + kLinkGrowth * bytes_of(size_) +
                    Count(footprint.scratch_bytes);
-  if (footprint.table_taps > kMaxTableTaps) estimate.bytes += convolution::kMaxTileBytes;
+  if (footprint.table_taps > kMaxTableTaps) estimate.bytes += convolution::kMaxLayerTileBytes;
 
   const Tally tile(estimate.cost, Count(work_.result_elements()) / elements_of(size_));
   count_passes(tile, frame, passes, size_, link, footprint.scratch_bytes, layer.lanes, machine_);
@@ -156,7 +155,7 @@ Estimate ChainModel::estimate_plain(const Schedule& passes) const {
   const Footprint footprint = footprint_of(frame, passes, link, layer.lanes);
   estimate.bytes +=
       kLinkGrowth * (bytes_of(loaded) + bytes_of(link)) + Count(footprint.scratch_bytes);
-  if (footprint.table_taps > kMaxTableTaps) estimate.bytes += convolution::kMaxTileBytes;
+  if (footprint.table_taps > kMaxTableTaps) estimate.bytes += convolution::kMaxLayerTileBytes;
 
   const Tally tile(estimate.cost, pieces(work_.batch, size_[kPlanes]) * pieces_[0] * pieces_[1] *
                                       pieces_[2] *
@@ -166,8 +165,8 @@ Estimate ChainModel::estimate_plain(const Schedule& passes) const {
   tile.add(CostTerm::pass, passes.size() + 1);
   count_link(tile, link, fresh, bytes_of(link) + bytes_of(loaded));
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
-    // A tile with its halo is no piece of a tiling, so it builds its own tables. Those of the
-    // axes that are swept slowly serve many tiles.
+    // A tile with its halo is no piece of a tiling, so the tile builds its own tables. Only the
+    // fastest axis counts, since a table of a slower axis serves many tiles.
     const bool repeats = frame.axis(kDepth + axis).period() > 0 && pieces_[axis] > 8;
     if (pieces_[axis] > 1 && kDepth + axis == kept_axis_ && !repeats) {
       count_table(tile, frame, passes, kDepth + axis, fresh_resized_[axis]);

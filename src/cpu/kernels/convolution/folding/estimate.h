@@ -12,7 +12,7 @@ class ChainModel {
   // Of `plan` it reads the order, the layer, the panels and the resize's frame.
   ChainModel(const Work& work, const ChainPlan& plan, const Machine& machine, const TileSize& size);
 
-  convolution::Estimate estimate(const Schedule& passes) const;
+  Estimate estimate(const Schedule& passes) const;
 
   // The axis along which the driver keeps a halo from one tile to the next.
   int kept_axis() const { return kept_axis_; }
@@ -26,8 +26,8 @@ class ChainModel {
   double bytes_of(const TileSize& box) const;
   void count_link(const Tally& tile, const TileSize& all, const TileSize& fresh,
                   double bytes) const;
-  convolution::Estimate estimate_folded(const Schedule& passes) const;
-  convolution::Estimate estimate_plain(const Schedule& passes) const;
+  Estimate estimate_folded(const Schedule& passes) const;
+  Estimate estimate_plain(const Schedule& passes) const;
 
   const Work& work_;
   const ResizedConvolution& geometry_;

@@ -40,33 +40,34 @@ class ChainKernel final : public Kernel {
   void run_folded(const Buffers& buffers, const RunOptions& options) const {
     const std::optional<Stager> result =
         buffers[kBias].data == nullptr ? direct_access(buffers.result) : std::nullopt;
-    Buffers without_bias = buffers;  // It comes after the sum, since padding drops some taps.
+    Buffers without_bias = buffers;  // The bias comes last, since padding drops some taps.
     without_bias.set(kBias, {});
-    drive(sweep_, {.result = result ? &*result : nullptr}, options, [&](const Walk& walk) {
+    drive(sweep_, {.result = result ? &*result : nullptr}, options, [&](const SweepPart& part) {
       const std::unique_ptr<Stage> products = products_->make_stage(without_bias);
       ResampleStage folded_map(resize_);
-      if (result) return walk.through({products.get(), &folded_map});
+      if (result) return part.through({products.get(), &folded_map});
       StoreStage store(layer_, buffers.result, buffers[kBias]);
-      walk.through({products.get(), &folded_map, &store});
+      part.through({products.get(), &folded_map, &store});
     });
   }
 
   void run_plain(const Buffers& buffers, const RunOptions& options) const {
     const std::optional<Stager> source =
         repeats_ == 1 ? direct_access(buffers.source) : std::nullopt;
-    drive(sweep_, {.source = source ? &*source : nullptr}, options, [&](const Walk& walk) {
+    drive(sweep_, {.source = source ? &*source : nullptr}, options, [&](const SweepPart& part) {
       ResampleStage resize(resize_);
       const std::unique_ptr<Stage> convolve = products_->make_stage(buffers);
-      if (source) return walk.through({&resize, convolve.get()});
+      if (source) return part.through({&resize, convolve.get()});
       LoadStage load(layer_, buffers.source, repeats_);
-      walk.through({&load, &resize, convolve.get()});
+      part.through({&load, &resize, convolve.get()});
     });
   }
 
   // The resize reads or writes its tensor itself if that is laid out like a link.
   std::optional<Stager> direct_access(const Strided& tensor) const {
     const auto& [batch, channels, depth, height, width] = resized_tensor_;
-    const bool permutes = resize_.recipe().schedule.pass_over(kWidth)->kind != Pass::Kind::combine;
+    const bool permutes =
+        resize_.pipeline().schedule.pass_over(kWidth)->kind != Pass::Kind::combine;
     const bool is_dense = (channels == 1 || tensor.strides[1] == 1) &&
                           (width == 1 || tensor.strides[4] == channels) &&
                           (height == 1 || tensor.strides[3] == width * channels);
@@ -84,7 +85,7 @@ class ChainKernel final : public Kernel {
   int64_t repeats_;
   TileSize resized_tensor_;  // The shape of the one that the resize is next to.
   std::shared_ptr<const convolution::PhasesKernel> products_;
-  Pipeline resize_;
+  PipelineRunner resize_;
 };
 
 }  // namespace

@@ -27,8 +27,8 @@ struct ChainPlan {
   Order order = Order::folded;
   convolution::Layer layer;  // Its axes are depth, height and width, in that order.
   convolution::Panels panels;
-  convolution::LayerSchedule products;
-  Recipe resize;  // Its frame is of the type of the sums.
+  TileChoice products;
+  Pipeline resize;  // Its frame is of the type of the sums.
   Sweep sweep;
   // A group's one input is loaded this many times, once for each of its few outputs, which makes
   // the plain order's layer depthwise.

@@ -85,16 +85,16 @@ class Planner {
 
   Admission admit() {
     if (!choose_panels_and_passes()) return convolution::decline_large_tile();
-    const auto schedule = search({&plan_.resize.schedule, 1}, plan_.layer.cores);
-    if (!schedule) return convolution::decline_large_tile();
-    adopt(*schedule);
-    return Admitted{facts(*schedule), make_kernel(work_, plan_), schedule->cost.total_ns()};
+    const auto choice = search({&plan_.resize.schedule, 1}, plan_.layer.cores);
+    if (!choice) return convolution::decline_large_tile();
+    adopt(*choice);
+    return Admitted{facts(*choice), make_kernel(work_, plan_), choice->cost.total_ns()};
   }
 
  private:
-  using Found = std::optional<convolution::LayerSchedule>;
+  using Found = std::optional<TileChoice>;
 
-  // Its tiles are those of the whole chain.
+  // The layer with the whole chain's result, for the tile search.
   Layer with_result_size() const {
     Layer layer = plan_.layer;
     for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
@@ -104,15 +104,15 @@ class Planner {
   }
 
   // The cheapest of these passes that fits, or else the cheapest.
-  std::pair<convolution::Estimate, const Schedule*> cheapest(std::span<const Schedule> passes,
-                                                             const TileSize& size) const {
+  std::pair<Estimate, const Schedule*> cheapest(std::span<const Schedule> passes,
+                                                const TileSize& size) const {
     const ChainModel model(work_, plan_, machine_, size);
-    const auto rank = [](const convolution::Estimate& estimate) {
-      return std::pair(estimate.bytes > convolution::kMaxTileBytes, estimate.cost.total_ns());
+    const auto rank = [](const Estimate& estimate) {
+      return std::pair(estimate.bytes > convolution::kMaxLayerTileBytes, estimate.cost.total_ns());
     };
     std::pair best(model.estimate(passes[0]), passes.data());
     for (const Schedule& other : passes.subspan(1)) {
-      const convolution::Estimate estimate = model.estimate(other);
+      const Estimate estimate = model.estimate(other);
       if (rank(estimate) < rank(best.first)) best = {estimate, &other};
     }
     return best;
@@ -121,7 +121,7 @@ class Planner {
   Found search(std::span<const Schedule> passes, int64_t cores) const {
     Layer layer = with_result_size();
     layer.cores = cores;
-    return convolution::find_schedule(
+    return convolution::find_layer_tile(
         layer, convolution::tile_rules(layer, plan_.panels, {1, layer.batch}),
         [&](const TileSize& size) { return cheapest(passes, size).first; });
   }
@@ -146,22 +146,22 @@ class Planner {
     return best.has_value();
   }
 
-  void adopt(const convolution::LayerSchedule& schedule) {
-    const ChainModel model(work_, plan_, machine_, schedule.tiling.size);
-    plan_.products = schedule;
+  void adopt(const TileChoice& choice) {
+    const ChainModel model(work_, plan_, machine_, choice.tiling.size);
+    plan_.products = choice;
     Tiling& products = plan_.products.tiling;
     products.extent = convolution::output_extent(plan_.layer);
-    Recipe& resize = plan_.resize;
-    resize.tiling = {resize.frame.result_extent(), schedule.tiling.size};
+    Pipeline& resize = plan_.resize;
+    resize.tiling = {resize.frame.result_extent(), choice.tiling.size};
     for (int axis = kDepth; axis <= kWidth; ++axis) {
-      products.size[axis] = ceil_divide(products.extent[axis], schedule.tiling.pieces(axis));
-      if (schedule.tiling.pieces(axis) == 1) resize.tiling.size[axis] = resize.tiling.extent[axis];
+      products.size[axis] = ceil_divide(products.extent[axis], choice.tiling.pieces(axis));
+      if (choice.tiling.pieces(axis) == 1) resize.tiling.size[axis] = resize.tiling.extent[axis];
     }
 
     // Tiles follow each other so that they share what they can of a link.
     Sweep& sweep = plan_.sweep;
-    sweep = {schedule.tiling,
-             schedule.threads,
+    sweep = {choice.tiling,
+             choice.threads,
              plan_.layer.groups,
              {kDepth, kHeight, kWidth, kPlanes, kChannels, kGroups}};
     if (plan_.order == Order::plain && !plan_.panels.depthwise) {
@@ -170,12 +170,12 @@ class Planner {
     // Each task starts with a whole halo, which must be a small part of it.
     constexpr double kWorkPerHalo = 24;
     const auto least = static_cast<int64_t>(std::clamp<double>(
-        kWorkPerHalo * model.halo_in_tiles(), 1, Count(schedule.tiling.pieces(model.kept_axis()))));
+        kWorkPerHalo * model.halo_in_tiles(), 1, Count(choice.tiling.pieces(model.kept_axis()))));
     const int64_t each_thread = ceil_divide(sweep.tiles(), sweep.cores);
     sweep.tiles_per_task = ceil_divide(each_thread, greater(each_thread / least, 1));
   }
 
-  // Of the products and of the resize, halos left out.
+  // Counts both the products and the resize, without halos.
   double multiply_adds(Order order) const {
     const ResizedConvolution& geometry = geometry_of(work_);
     const bool folds = order == Order::folded;
@@ -193,12 +193,12 @@ class Planner {
     return std::round(Count(work_.batch) * (products + resize));
   }
 
-  std::vector<Fact> facts(const convolution::LayerSchedule& schedule) const {
+  std::vector<Fact> facts(const TileChoice& choice) const {
     std::vector<Fact> facts{{"multiply_adds_folded", multiply_adds(Order::folded)},
                             {"multiply_adds_plain", multiply_adds(Order::plain)},
                             {"passes", plan_.resize.schedule.to_string()},
                             {"panel", plan_.panels.width}};
-    for (Fact& fact : schedule.facts(with_result_size())) {
+    for (Fact& fact : convolution::facts_of(choice, with_result_size())) {
       if (fact.name != "phases") facts.push_back(std::move(fact));
     }
     return facts;

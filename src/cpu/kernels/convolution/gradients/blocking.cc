@@ -27,7 +27,8 @@ Sizes window_of(const Correlation& correlation, const TileSize& box) {
   return window;
 }
 
-// It grows from the width outward, but leaves the outer axes some room, so that halos stay small.
+// The box grows from the width outward, but leaves the outer axes some room, so that halos stay
+// small.
 TileSize choose_box(const Correlation& correlation, const TileSize& extent, int64_t positions,
                     double bytes_per_position) {
   TileSize box{1, 1, 1, 1, 1};

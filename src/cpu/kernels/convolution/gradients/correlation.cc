@@ -7,7 +7,6 @@
 namespace tilefold::cpu::gradients {
 namespace {
 
-using convolution::Copier;
 using portable::CorrelationBuffers;
 using portable::overlap;
 using Tensor = convolution::LayerView;
@@ -49,12 +48,12 @@ class CorrelationStage final : public Stage {
         kernel_(correlation.geometry.kernel),
         input_(tensor_of(buffers.input, correlation.dtype)),
         gradient_(tensor_of(buffers.gradient, correlation.dtype)),
-        widen_(convolution::copiers_for(blocking.target, correlation.dtype).widen),
+        widen_(Copier::widening(blocking.target, correlation.dtype)),
         multiply_(convolution::multipliers_for<Lane>(blocking.target)),
         lanes_(vector_bytes(blocking.target) / int64_t{sizeof(Lane)}),
         stages_input_(blocking.depthwise || !input_.holds<Lane>()) {}
 
-  // It reads its slab's positions itself.
+  // The stage reads the input and the gradient itself, one box of positions at a time.
   Tile sources_of(const Tile& tile) const override { return tile; }
   int64_t scratch_bytes(const Tile& tile, const Tile& /*sources*/) override {
     return fit(tile).bytes();
@@ -276,13 +275,14 @@ template <class Lane>
 void correlate_in_lanes(const Correlation& correlation, const Blocking& blocking,
                         const CorrelationBuffers& buffers, const RunOptions& options) {
   Destination result{tensor_of(buffers.result, correlation.dtype), 0,
-                     convolution::copiers_for(blocking.target, correlation.dtype).narrow};
+                     Copier::narrowing(blocking.target, correlation.dtype)};
   if (blocking.depthwise) result.tensor.channel = result.tensor.outer;
   const auto sum_into = [&](const Destination& destination) {
-    drive({blocking.tiles, blocking.threads, blocking.groups}, {}, options, [&](const Walk& walk) {
-      CorrelationStage<Lane> stage(correlation, blocking, buffers, destination);
-      walk.through({&stage});
-    });
+    drive({blocking.tiles, blocking.threads, blocking.groups}, {}, options,
+          [&](const SweepPart& part) {
+            CorrelationStage<Lane> stage(correlation, blocking, buffers, destination);
+            part.through({&stage});
+          });
   };
   if (blocking.slabs() == 1) return sum_into(result);
 
@@ -299,7 +299,7 @@ void correlate_in_lanes(const Correlation& correlation, const Blocking& blocking
              1,
              {depth, height, outputs}},
             slab,
-            convolution::copiers_for(blocking.target, lanes).narrow});
+            Copier::narrowing(blocking.target, lanes)});
   parallel_for(rows, blocking.threads, options, [&, slab = slab, pitch = pitch](Range inputs) {
     Lane* const sums = slabs.lanes() + inputs.begin * pitch;
     for (int64_t next = 1; next < blocking.slabs(); ++next) {

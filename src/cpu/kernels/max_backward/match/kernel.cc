@@ -54,7 +54,8 @@ class NarrowStage final : public Stage {
   const Loops& loops_;
 };
 
-// Its sources are the narrowed indices. It reads the gradients of the same windows itself.
+// The driver hands this stage the narrowed indices, and the stage reads the same windows' gradients
+// itself.
 class MatchStage final : public Stage {
  public:
   MatchStage(const MatchPlan& plan, const MatchTables& tables, const Loops& loops,
@@ -116,10 +117,10 @@ class MatchKernel final : public Kernel {
     const Stager result(buffers.result, result_shape_, layout_, element_bytes_,
                         plan_.tiling.extent);
     const MatchTables& tables = tables_.get(plan_);
-    drive({plan_.tiling, plan_.cores}, {&indices, &result}, options, [&](const Walk& walk) {
+    drive({plan_.tiling, plan_.cores}, {&indices, &result}, options, [&](const SweepPart& part) {
       NarrowStage narrow(loops_);
       MatchStage match(plan_, tables, loops_, gradients);
-      walk.through({&narrow, &match});
+      part.through({&narrow, &match});
     });
   }
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/engine/threads.h"
+#include "cpu/engine/scratch.h"
+#include "cpu/engine/tile_search.h"
 #include "cpu/kernels/max_backward/match/loops.h"
-#include "cpu/kernels/resample/planning/tile_search.h"
 
 namespace tilefold::cpu::match {
 namespace {
 
-constexpr int64_t kLongestAxis = int64_t{1} << 15;  // Keeps the tables under a few MiB.
-
-double real(int64_t value) { return static_cast<double>(value); }
+// These keep the tables under a few MiB.
+constexpr int64_t kLongestAxis = int64_t{1} << 15;
+constexpr int64_t kMostRowTaps = int64_t{3} << 14;
 
 double windows_of(const MatchPlan& plan, const TileSize& tile) {
   double windows = real(tile[kPlanes]) * real(tile[kChannels]);
@@ -27,30 +27,33 @@ double bytes_of(const MatchPlan& plan, const TileSize& tile) {
   return std::max(windows_of(plan, tile) * 8, real(product(tile)) * 4);
 }
 
-// The fewest cuts, from the outermost axis inward, that bring a tile down to these bytes.
-TileSize tile_within(const MatchPlan& plan, double bytes) {
-  TileSize tile = plan.tiling.extent;
-  const auto cut = [&](int axis, int64_t unit, double most) {
-    while (tile[axis] > unit && bytes_of(plan, tile) > most) {
-      const double fits = real(tile[axis]) * std::min(most / bytes_of(plan, tile), 0.75);
-      tile[axis] = greater(static_cast<int64_t>(fits) / unit, 1) * unit;
-    }
-  };
-  cut(kPlanes, plan.runs_along_channels() ? 1 : kTogether, bytes);
+// The cost model knows nothing of caches, so a tile is held to a part of the second-level cache.
+TileRules rules_for(const MatchPlan& plan, const Machine& machine) {
+  TileRules rules{
+      .largest = plan.tiling.extent, .smallest = plan.tiling.extent, .outermost_first = true};
+  TileSize& smallest = rules.smallest;
+  rules.unit[kPlanes] = plan.runs_along_channels() ? 1 : kTogether;
+  smallest[kPlanes] = lesser(smallest[kPlanes], rules.unit[kPlanes]);
   // Thinner tiles would narrow most indices several times over.
   const bool is_deep = plan.covers[0].max_taps() > 1;
-  cut(kDepth, is_deep ? 4 : 1, bytes);
-  const bool has_many_runs = is_deep && tile[kPlanes] > 1;  // Which a cut would make short.
-  cut(kHeight, is_deep || tile[kPlanes] > 1 ? 4 : 1, has_many_runs ? 4 * bytes : bytes);
-  for (const int axis : {kPlanes, kDepth, kHeight}) cut(axis, 1, kMaxTileBytes);
-  return tile;
+  smallest[kDepth] = lesser(smallest[kDepth], is_deep ? 4 : 1);
+  rules.most_bytes = real(machine.l2_bytes) / 4;
+  // Cutting the height of several deep planes would make many short runs.
+  if (is_deep && smallest[kPlanes] > 1)
+    rules.most_bytes = std::clamp(bytes_of(plan, smallest), rules.most_bytes, 4 * rules.most_bytes);
+  smallest[kHeight] = lesser(smallest[kHeight], is_deep || smallest[kPlanes] > 1 ? 4 : 1);
+  rules.most_bytes =
+      std::min(std::max(rules.most_bytes, bytes_of(plan, smallest)), real(kMaxTileBytes));
+  if (bytes_of(plan, smallest) > rules.most_bytes)
+    smallest[kPlanes] = smallest[kDepth] = smallest[kHeight] = rules.unit[kPlanes] = 1;
+  return rules;
 }
 
-Cost cost_of(const Work& work, const MatchPlan& plan, const Machine& machine) {
+Cost cost_of(const Work& work, const MatchPlan& plan, const TileSize& tile,
+             const Machine& machine) {
   const auto [planes, depth, height, width, channels] = plan.tiling.extent;
-  const TileSize& tile = plan.tiling.size;
   const double lanes = real(plan.lanes);
-  const double tiles = real(plan.tiling.count());
+  const double tiles = real(Tiling{plan.tiling.extent, tile}.count());
   // The driver keeps a halo along the outermost axis that has any length.
   const bool keeps_halo = tile[kPlanes] == 1 && (tile[kDepth] == 1 || tile[kHeight] == height);
   const double windows = real(work.source_elements());
@@ -95,7 +98,6 @@ Cost cost_of(const Work& work, const MatchPlan& plan, const Machine& machine) {
 }  // namespace
 
 Admission admit(const Request& request) {
-  const std::optional<TileSize>& given = request.tile;
   const Work& work = request.work;
   if (work.reducer() != Reducer::winners)
     return Declined{"is for the backward pass of max pooling"};
@@ -120,24 +122,22 @@ Admission admit(const Request& request) {
   const int64_t row_taps = plan.runs_along_channels()
                                ? 1
                                : extent[kWidth] * extent[kChannels] * plan.covers[2].max_taps();
-  if (std::ranges::max(work.result_size) > kLongestAxis || row_taps > kMaxTableTaps ||
+  if (std::ranges::max(work.result_size) > kLongestAxis || row_taps > kMostRowTaps ||
       product(work.result_size) >= INT32_MAX) {
     return Declined{"its tables would be too large"};
   }
 
-  constexpr std::array kSharesOfCache{0.25, 0.0625, 1.0};
-  const double share = kSharesOfCache[request.alternative.value_or(0) % kSharesOfCache.size()];
-  TileSize& tile = plan.tiling.size = tile_within(plan, share * real(machine.l2_bytes));
-  for (int axis = kPlanes; given && axis < kWidth; ++axis) {
-    tile[axis] = clamped((*given)[axis], 1, tile[axis]);
+  const auto choice = find_tile(
+      rules_for(plan, machine), machine.cores, request.alternative, [&](const TileSize& size) {
+        return Estimate{cost_of(work, plan, size, machine), bytes_of(plan, size)};
+      });
+  if (!choice) return Declined{"even one row is too large for a tile"};
+  TileSize& tile = plan.tiling.size = choice->tiling.size;
+  for (int axis = kPlanes; request.tile && axis < kWidth; ++axis) {
+    tile[axis] = clamped((*request.tile)[axis], 1, tile[axis]);
   }
-  if (bytes_of(plan, tile) > kMaxTileBytes) return Declined{"even one row is too large for a tile"};
-  const Cost cost = cost_of(work, plan, machine);
-  plan.cores = useful_cores(cost.total_ns(), machine.cores);
-  constexpr int64_t kTilesPerCore = 4;
-  if (!given && plan.cores > 1 && plan.tiling.count() < kTilesPerCore * plan.cores) {
-    tile = tile_within(plan, bytes_of(plan, extent) / real(kTilesPerCore * plan.cores));
-  }
+  plan.cores = choice->threads;
+  const Cost& cost = choice->cost;
 
   std::vector<Fact> facts;
   describe(plan.tiling, plan.cores, facts);

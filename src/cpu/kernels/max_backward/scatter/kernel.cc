@@ -4,13 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "cpu/engine/driver.h"
 #include "cpu/engine/lazy.h"
-#include "cpu/engine/scratch.h"
-#include "cpu/engine/stager.h"
 #include "cpu/kernels/max_backward/scatter/adding.h"
 #include "cpu/kernels/max_backward/scatter/places.h"
-#include "cpu/kernels/resample/planning/tile_search.h"
-#include "cpu/kernels/resample/vector/primitives.h"
 
 namespace tilefold::cpu {
 namespace {
@@ -106,64 +103,76 @@ struct ScatterTables {
       lines[slot] =
           slot == 2 ? shape.line(maps, {0, kept[slot]}) : line_along(maps[slot], {0, kept[slot]});
     }
-    one_tap.taps.push_back(make_tap(0, 1));
-    one_tap.end_result();
   }
 
   Sizes kept{};
   std::array<WindowLine, kMaxSpatialAxes> lines;
   WindowLine one_row = line_along(AxisMap::identity(1), {0, 1});
-  TapList one_tap;
 };
 
-class ScatterKernel : public Kernel {
+struct ScatterTensors {
+  Stager gradient;
+  Stager indices;
+  Stager result;
+};
+
+// This stage reaches the tensors itself, since it reads a tile's windows in batches.
+class ScatterStage final : public Stage {
  public:
-  ScatterKernel(const Work& work, const Tiling& tiling, Target target, int64_t cores)
+  ScatterStage(const Work& work, const LineShape& shape, const ScatterTables& tables,
+               const ScatterTensors& tensors, Target target)
       : work_(work),
-        tiling_(tiling),
-        shape_(work, tiling),
-        cores_(cores),
+        shape_(shape),
+        tables_(tables),
+        tensors_(tensors),
         covers_(covers_of(work)),
         is_sparse_(scatter_sum_bytes(work) == 8 && work.dtype != DType::float64 &&
                    work.source_elements() < work.result_elements() / kSparse),
         sum_bytes_(is_sparse_ ? 4 : scatter_sum_bytes(work)),
+        widens_(element_bytes() == 2 && sum_bytes_ > 2),
         add_(is_sparse_                  ? add_sparsely
              : covers_ == Sizes{1, 1, 1} ? mover_for(sum_bytes_)
                                          : adder_for(size_of(work.dtype), sum_bytes_)),
         find_places_(place_finder(target)),
-        narrow_(narrower(target)),
-        converters_(sum_primitives(target, work.dtype)) {}
+        to_floats_(narrower(target)),
+        widen_(Copier::widening(target, work.dtype)),
+        narrow_(Copier::narrowing(target, work.dtype)) {}
 
-  void run(const Buffers& buffers, const RunOptions& options) const override {
-    const auto [depth, height, width] = work_.source_size;
-    const TileSize windows{tiling_.extent[kPlanes], depth, height, width,
-                           tiling_.extent[kChannels]};
-    const int64_t bytes = size_of(work_.dtype);
-    const Tensors tensors{
-        {buffers.source, source_shape_of(work_), work_.layout, bytes, windows},
-        {buffers.indices(), source_shape_of(work_), work_.layout, sizeof(int64_t), windows},
-        {buffers.result, result_shape_of(work_), work_.layout, bytes, tiling_.extent},
-        tables_.get(*work_.maps(), shape_)};
-    parallel_for_with_scratch(tiling_.count(), cores_, options, [this, &tensors](Range tiles) {
-      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile)
-        run_tile(tiling_.tile(tile), tensors);
-    });
+  // The windows that cover the tile.
+  Tile sources_of(const Tile& tile) const override {
+    Tile covering = tile;
+    for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
+      const AxisMap& map = (*work_.maps())[slot];
+      const Range own = tile[kDepth + slot];
+      covering[kDepth + slot] = own.size() == map.source_size ? Range{0, map.result_size}
+                                                              : map.transpose().sources_of(own);
+    }
+    return covering;
   }
+  int64_t scratch_bytes(const Tile& tile, const Tile& /*windows*/) override {
+    part_ = adds_in_place(tile) && !is_sparse_
+                ? 0
+                : lesser(product(extent_of(tile)), kMaxTileBytes / (is_sparse_ ? 8 : sum_bytes_));
+    ScratchParts parts;
+    batch_at_ = {parts.reserve(kLargestBatch * 4), parts.reserve(kLargestBatch * 8),
+                 parts.reserve(kLargestBatch * 8), parts.reserve(kLargestBatch * 4)};
+    sums_at_ = parts.reserve(part_ * sum_bytes_);
+    floats_at_ = parts.reserve(sum_bytes_ > element_bytes() && sum_bytes_ == 8 ? part_ * 4 : 0);
+    narrow_at_ = parts.reserve(widens_ ? part_ * 2 : 0);
+    wide_at_ = parts.reserve(is_sparse_ ? part_ * 8 : 0);
+    return parts.total();
+  }
+  int64_t element_bytes() const override { return size_of(work_.dtype); }
 
-  int64_t table_bytes() const override {
-    const auto [depth, height, width] = work_.source_size;
-    const int64_t line = shape_.planes * (shape_.has_rows ? height : 1) * width * shape_.channels;
-    return 16 * lesser(line, kMaxKeptWindows) + 8 * lesser(depth + height, 2 * kMaxKeptWindows);
+  void run(const StageCall& call) override {
+    if (part_ == 0 || part_ == product(extent_of(call.tile)))
+      return run_part(call.tile, call.sources, call.scratch);
+    // The tile was planned for a dense tensor, and is too large for scratch.
+    for_each_stretch(call.tile, part_,
+                     [&](const Tile& part) { run_part(part, sources_of(part), call.scratch); });
   }
 
  private:
-  struct Tensors {
-    Stager gradient;
-    Stager indices;
-    Stager result;
-    const ScatterTables& tables;
-  };
-
   // A thread's scratch for one batch of windows.
   struct Batch {
     int32_t* places;
@@ -181,71 +190,52 @@ class ScatterKernel : public Kernel {
     int64_t cleared = 0;
   };
 
-  // A tile that is too large for scratch, in a tensor that is not dense, is cut again.
-  void run_tile(const Tile& results, const Tensors& tensors) const {
-    const int64_t bytes = size_of(work_.dtype);
-    const int64_t count = product(extent_of(results));
-    std::byte* const result = unbroken(tensors.result, results, 0);
-    const bool in_place = result != nullptr && bytes == sum_bytes_;
-    const int64_t scratch_bytes = is_sparse_ ? 8 : in_place ? 0 : sum_bytes_;  // For each result.
-    if (count * scratch_bytes > kMaxTileBytes) {
-      for_each_stretch(results, kMaxTileBytes / scratch_bytes,
-                       [&](const Tile& part) { run_tile(part, tensors); });
-      return;
-    }
-    const bool widens = bytes == 2 && sum_bytes_ > bytes;
-    ScratchParts parts;
-    const std::array batch_at{parts.reserve(kLargestBatch * 4), parts.reserve(kLargestBatch * 8),
-                              parts.reserve(kLargestBatch * 8), parts.reserve(kLargestBatch * 4)};
-    const int64_t sums_at = parts.reserve(in_place ? 0 : count * sum_bytes_);
-    const int64_t floats_at = parts.reserve(sum_bytes_ > bytes && sum_bytes_ == 8 ? count * 4 : 0);
-    const int64_t narrow_at = parts.reserve(widens ? count * bytes : 0);
-    const int64_t wide_at = parts.reserve(is_sparse_ ? count * 8 : 0);
-    std::byte* const scratch = thread_scratch(parts.total());
-    const Batch batch{reinterpret_cast<int32_t*>(scratch + batch_at[0]), scratch + batch_at[1],
-                      scratch + batch_at[2], scratch + batch_at[3]};
+  bool adds_in_place(const Tile& tile) const {
+    return element_bytes() == sum_bytes_ && unbroken(tensors_.result, tile, 0) != nullptr;
+  }
 
-    Sums sums{in_place ? result : scratch + sums_at,
-              reinterpret_cast<double*>(scratch + wide_at),
+  void run_part(const Tile& results, const Tile& covering, std::byte* scratch) const {
+    const int64_t bytes = element_bytes();
+    const int64_t count = product(extent_of(results));
+    std::byte* const result = unbroken(tensors_.result, results, 0);
+    const Batch batch{reinterpret_cast<int32_t*>(scratch + batch_at_[0]), scratch + batch_at_[1],
+                      scratch + batch_at_[2], scratch + batch_at_[3]};
+    Sums sums{result != nullptr && bytes == sum_bytes_ ? result : scratch + sums_at_,
+              reinterpret_cast<double*>(scratch + wide_at_),
               results,
               {}};
-    Tile covering = results;
     int64_t positions = 1;
-    for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
-      const AxisMap& map = (*work_.maps())[slot];
-      const Range own = results[kDepth + slot];
-      covering[kDepth + slot] = own.size() == map.source_size ? Range{0, map.result_size}
-                                                              : map.transpose().sources_of(own);
-      sums.positions.begin = sums.positions.begin * map.source_size + own.begin;
-      positions *= own.size();
+    for (int axis = kDepth; axis <= kWidth; ++axis) {
+      sums.positions.begin =
+          sums.positions.begin * work_.result_size[axis - kDepth] + results[axis].begin;
+      positions *= results[axis].size();
     }
     sums.positions.end = sums.positions.begin + positions;
     const Batching batching(extent_of(covering), covers_);
-    for_each_stretch(covering, batching.elements, [&](const Tile& windows) {
-      add_batch(windows, batching, tensors, batch, sums);
-    });
+    for_each_stretch(covering, batching.elements,
+                     [&](const Tile& windows) { add_batch(windows, batching, batch, sums); });
     clear_up_to(count, sums);
 
     std::byte* finished = sums.data;
     if (sum_bytes_ == 8 && bytes < 8) {
-      finished = result != nullptr && bytes == 4 ? result : scratch + floats_at;
-      narrow_(reinterpret_cast<const double*>(sums.data), count,
-              reinterpret_cast<float*>(finished));
+      finished = result != nullptr && bytes == 4 ? result : scratch + floats_at_;
+      to_floats_(reinterpret_cast<const double*>(sums.data), count,
+                 reinterpret_cast<float*>(finished));
     }
-    if (widens) {
-      std::byte* const narrow = result != nullptr ? result : scratch + narrow_at;
-      convert(converters_[1][0], tensors.tables, finished, count, narrow);
+    if (widens_) {
+      std::byte* const narrow = result != nullptr ? result : scratch + narrow_at_;
+      narrow_(finished, narrow, {{count, 1, 1}});
       finished = narrow;
     }
-    if (result == nullptr) tensors.result.copy_out(results, finished);
+    if (result == nullptr) tensors_.result.copy_out(results, finished);
   }
 
-  void add_batch(const Tile& windows, const Batching& batching, const Tensors& tensors,
-                 const Batch& batch, Sums& sums) const {
+  void add_batch(const Tile& windows, const Batching& batching, const Batch& batch,
+                 Sums& sums) const {
     const AxisMaps& maps = *work_.maps();
     PlacesCall call{
         .indices = reinterpret_cast<const int64_t*>(
-            read(tensors.indices, windows, kPlacesSlack, batch.indices)),
+            read(tensors_.indices, windows, kPlacesSlack, batch.indices)),
         .places = batch.places,
         .extent = extent_of(windows),
         .axes = {},
@@ -264,8 +254,8 @@ class ScatterKernel : public Kernel {
     for (int slot = kMaxSpatialAxes - 1; slot >= 0; --slot) {
       const AxisMap& map = maps[slot];
       const Range outputs = windows[kDepth + slot];
-      call.axes[slot] = {&tensors.tables.lines[slot], outputs.begin, stride, map.step()};
-      if (outputs.end > tensors.tables.kept[slot]) {
+      call.axes[slot] = {&tables_.lines[slot], outputs.begin, stride, map.step()};
+      if (outputs.end > tables_.kept[slot]) {
         listed[slot] = slot == 2 ? shape_.line(maps, outputs) : line_along(map, outputs);
         call.axes[slot] = {&listed[slot], 0, stride, map.step()};
       }
@@ -277,7 +267,7 @@ class ScatterKernel : public Kernel {
     };
     if (shape_.has_rows) {
       call.axes[2].skipped = windows[kHeight].begin * maps[2].result_size;
-      call.axes[1] = {&tensors.tables.one_row, 0, 0, 1};
+      call.axes[1] = {&tables_.one_row, 0, 0, 1};
       take_in(kHeight);
     }
     call.axes[2].skipped *= shape_.channels;
@@ -286,15 +276,13 @@ class ScatterKernel : public Kernel {
     find_places_(call);
 
     const int64_t bytes = size_of(work_.dtype);
-    const bool widens = bytes == 2 && sum_bytes_ > bytes;
-    const std::byte* const gradient =
-        read(tensors.gradient, windows, widens ? kConverterSlack : 0, batch.gradient);
-    if (widens) convert(converters_[0][1], tensors.tables, gradient, count, batch.floats);
+    const std::byte* const gradient = read(tensors_.gradient, windows, 0, batch.gradient);
+    if (widens_) widen_(gradient, batch.floats, {{count, 1, 1}});
     const int64_t reached = clamped(last_tap + 1 - sums.positions.begin, 0, sums.positions.size());
     clear_up_to((windows[kPlanes].end - 1 - sums.tile[kPlanes].begin) * plane_places +
                     reached * call.tile_channels,
                 sums);
-    add_({.gradients = widens ? batch.floats : gradient,
+    add_({.gradients = widens_ ? batch.floats : gradient,
           .places = call.places,
           .count = count,
           .sums = sums.data,
@@ -328,27 +316,63 @@ class ScatterKernel : public Kernel {
     return scratch;
   }
 
-  // A sum of one tap converts between an element type and floats.
-  static void convert(const Primitives& converter, const ScatterTables& tables,
-                      const std::byte* from, int64_t count, std::byte* to) {
-    converter.combine(
-        {{.source = from, .result = to}, count, Loop{}, Loop{}, &tables.one_tap, nullptr, 1});
-  }
-
   static constexpr int64_t kSparse = 12;  // Results for each window.
-  static constexpr int64_t kConverterSlack = 16;
 
-  Work work_;
-  Tiling tiling_;
-  LineShape shape_;
-  int64_t cores_;
+  const Work& work_;
+  const LineShape& shape_;
+  const ScatterTables& tables_;
+  const ScatterTensors& tensors_;
   Sizes covers_;
   bool is_sparse_;
   int64_t sum_bytes_;
+  bool widens_;  // The gradients have 16 bits, and the sums more.
   Adder add_;
   PlaceFinder find_places_;
-  Narrower narrow_;
-  PrimitiveTable converters_;
+  Narrower to_floats_;
+  Copier widen_;
+  Copier narrow_;
+
+  // Of the present tile: how many results scratch holds, and the offsets of its parts.
+  int64_t part_ = 0;
+  std::array<int64_t, 4> batch_at_{};
+  int64_t sums_at_ = 0;
+  int64_t floats_at_ = 0;
+  int64_t narrow_at_ = 0;
+  int64_t wide_at_ = 0;
+};
+
+class ScatterKernel final : public Kernel {
+ public:
+  ScatterKernel(const Work& work, const Tiling& tiling, Target target, int64_t cores)
+      : work_(work), sweep_{tiling, cores}, shape_(work, tiling), target_(target) {}
+
+  void run(const Buffers& buffers, const RunOptions& options) const override {
+    const TileSize& extent = sweep_.tiling.extent;
+    const auto [depth, height, width] = work_.source_size;
+    const TileSize windows{extent[kPlanes], depth, height, width, extent[kChannels]};
+    const int64_t bytes = size_of(work_.dtype);
+    const ScatterTensors tensors{
+        {buffers.source, source_shape_of(work_), work_.layout, bytes, windows},
+        {buffers.indices(), source_shape_of(work_), work_.layout, sizeof(int64_t), windows},
+        {buffers.result, result_shape_of(work_), work_.layout, bytes, extent}};
+    const ScatterTables& tables = tables_.get(*work_.maps(), shape_);
+    drive(sweep_, {}, options, [&](const SweepPart& part) {
+      ScatterStage stage(work_, shape_, tables, tensors, target_);
+      part.through({&stage});
+    });
+  }
+
+  int64_t table_bytes() const override {
+    const auto [depth, height, width] = work_.source_size;
+    const int64_t line = shape_.planes * (shape_.has_rows ? height : 1) * width * shape_.channels;
+    return 16 * lesser(line, kMaxKeptWindows) + 8 * lesser(depth + height, 2 * kMaxKeptWindows);
+  }
+
+ private:
+  Work work_;
+  Sweep sweep_;
+  LineShape shape_;
+  Target target_;
   Lazy<ScatterTables> tables_;
 };
 

@@ -140,7 +140,7 @@ void find_places(const PlacesCall& call) {
   kLoops[(along_channels ? 2 : 0) + (across ? 1 : 0)](call);
 }
 
-// The compiler vectorizes it for the target.
+// The compiler vectorizes this loop for the target.
 void narrow_sums(const double* from, int64_t count, float* to) {
   for (int64_t at = 0; at < count; ++at) to[at] = static_cast<float>(from[at]);
 }

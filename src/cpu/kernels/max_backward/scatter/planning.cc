@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "cpu/engine/threads.h"
-#include "cpu/kernels/resample/planning/tile_search.h"
+#include "cpu/engine/scratch.h"
+#include "cpu/engine/tile_search.h"
 
 namespace tilefold::cpu {
 namespace {
 
 constexpr int64_t kMaxBytesInPlace = int64_t{64} << 20;
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 // The bytes of a tile that pass through scratch, where the tensors are dense.
 int64_t scratch_bytes(const Work& work, const Tiling& tiling, int64_t sum_bytes) {
@@ -64,47 +62,33 @@ Cost scatter_cost(const Work& work, const Tiling& tiling, int64_t sum_bytes,
 }
 
 // Whole planes, or bands of them. Where bands would be thin beside the windows, fewer channels.
-std::vector<Tiling> tilings_for(const Work& work, int64_t cores, const Machine& machine) {
+TileChoice choose_tile(const Request& request, int64_t sum_bytes, const Machine& machine) {
+  const Work& work = request.work;
   const TileSize extent = result_extent(work);
-  const int64_t sum_bytes = scatter_sum_bytes(work);
-  const int64_t share = ceil_divide(product(extent), cores) * sum_bytes;
-  std::vector<Tiling> tilings;
-  tilings.reserve(16);
+  std::vector<TileChoice> choices;
   for (const int64_t channels : {extent[kChannels], int64_t{64}, int64_t{32}, int64_t{16}}) {
-    if (channels > extent[kChannels]) continue;
-    TileSize narrowed = extent;
-    narrowed[kChannels] = channels;
+    if (!choices.empty() && channels >= extent[kChannels]) continue;
     const bool in_place = channels == extent[kChannels] && sum_bytes == size_of(work.dtype);
-    const int64_t most = lesser(share, in_place ? kMaxBytesInPlace : kMaxTileBytes);
-    for (const int64_t bytes : {machine.l1_bytes / 2, machine.l2_bytes / 2, most / 4, most}) {
-      tilings.push_back(
-          {extent, stretch_of(narrowed, greater(lesser(bytes, most) / sum_bytes, 1))});
-    }
+    TileRules rules{.largest = extent,
+                    .most_bytes = real(in_place ? kMaxBytesInPlace : kMaxTileBytes),
+                    .outermost_first = true,
+                    .patience = 1.3};
+    rules.largest[kChannels] = channels;
+    const auto choice =
+        find_tile(rules, machine.cores, request.alternative, [&](const TileSize& size) {
+          return Estimate{scatter_cost(work, {extent, size}, sum_bytes, machine),
+                          real(product(size)) * real(sum_bytes)};
+        });
+    if (choice) choices.push_back(*choice);
   }
-  return tilings;
-}
-
-Tiling cheapest_tiling(const Work& work, int64_t cores, const Machine& machine) {
-  const int64_t sum_bytes = scatter_sum_bytes(work);
-  Tiling best;
-  double best_ns = 0;
-  for (const Tiling& tiling : tilings_for(work, cores, machine)) {
-    // Cores never run at quite the same speed, which small tiles even out.
-    const double rounds = real(ceil_divide(tiling.count(), cores)) + (cores > 1 ? 0.1 : 0);
-    const double ns =
-        scatter_cost(work, tiling, sum_bytes, machine).total_ns() * rounds / real(tiling.count());
-    if (best_ns == 0 || ns < best_ns) {
-      best = tiling;
-      best_ns = ns;
-    }
-  }
-  return best;
+  if (request.alternative) return choices[*request.alternative % choices.size()];
+  return std::ranges::min(choices, {},
+                          [](const TileChoice& choice) { return choice.cost.total_ns(); });
 }
 
 }  // namespace
 
 Admission admit_scatter(const Request& request) {
-  const std::optional<TileSize>& given = request.tile;
   const Work& work = request.work;
   if (work.reducer() != Reducer::winners) {
     return Declined{"is for the backward pass of max pooling"};
@@ -116,17 +100,10 @@ Admission admit_scatter(const Request& request) {
   }
 
   const int64_t sum_bytes = scatter_sum_bytes(work);
-  Tiling tiling = cheapest_tiling(work, 1, machine);
-  if (request.alternative) {
-    const std::vector<Tiling> tilings = tilings_for(work, 1, machine);
-    tiling = tilings[*request.alternative % tilings.size()];
-  }
-  const Cost cost = scatter_cost(work, tiling, sum_bytes, machine);
-  const int64_t cores = useful_cores(cost.total_ns(), machine.cores);
-  if (given) {
-    tiling.size = stretch_of(tiling.extent, lesser(product(*given), kMaxTileBytes / sum_bytes));
-  } else if (cores > 1 && !request.alternative) {
-    tiling = cheapest_tiling(work, cores, machine);
+  auto [tiling, cores, cost, tile_bytes] = choose_tile(request, sum_bytes, machine);
+  if (request.tile) {
+    tiling.size =
+        stretch_of(tiling.extent, lesser(product(*request.tile), kMaxTileBytes / sum_bytes));
   }
 
   std::vector<Fact> facts;

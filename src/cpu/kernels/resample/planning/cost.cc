@@ -10,8 +10,6 @@
 namespace tilefold::cpu {
 namespace {
 
-double real(int64_t value) { return static_cast<double>(value); }
-
 double elements(const TileSize& extent, int first = kPlanes, int last = kChannels) {
   double count = 1;
   for (int axis = first; axis <= last; ++axis) count *= real(extent[axis]);
@@ -414,19 +412,6 @@ void count_tables(const Frame& frame, const Schedule& schedule, const TileSize& 
 
 }  // namespace
 
-Machine::Machine(const Platform& platform)
-    : target(target_of(platform)),
-      cores(integer_figure(platform, "cores")),
-      l1_bytes(integer_figure(platform, "l1_bytes")),
-      l2_bytes(integer_figure(platform, "l2_bytes")),
-      l3_bytes(integer_figure(platform, "l3_bytes")) {
-  if (l1_bytes == 0) l1_bytes = int64_t{32} << 10;
-  if (l2_bytes == 0) l2_bytes = int64_t{512} << 10;
-  // Large servers report the sum of their slices, which is more than any one core can use.
-  constexpr int64_t kUsableL3Bytes = int64_t{32} << 20;
-  if (l3_bytes == 0 || l3_bytes > kUsableL3Bytes) l3_bytes = kUsableL3Bytes;
-}
-
 Footprint footprint_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
                        int64_t lanes) {
   const bool indexed = frame.reducer == Reducer::indexed_maximum;
@@ -506,20 +491,6 @@ Cost cost_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
   cost.add(CostTerm::tile, tiles + 1);
   cost.add(CostTerm::pass, (tiles + 1) * schedule.size());
   return cost;
-}
-
-void count_spills(const Tally& tally, double vectors, int64_t scratch_bytes,
-                  const Machine& machine) {
-  if (scratch_bytes <= machine.l1_bytes) return;
-  const bool fits_l2 = scratch_bytes <= machine.l2_bytes / 2;
-  tally.add(fits_l2 ? CostTerm::vector_beyond_l1 : CostTerm::vector_beyond_l2, vectors);
-}
-
-void describe_cost(const Cost& cost, int64_t scratch_bytes, int64_t cores, const Machine& machine,
-                   std::vector<Fact>& facts) {
-  facts.push_back({"scratch_bytes", scratch_bytes});
-  facts.push_back({"scratch_use", real(scratch_bytes) / real(machine.l2_bytes)});
-  cost.describe(cores, facts);
 }
 
 }  // namespace tilefold::cpu

@@ -11,17 +11,6 @@
 
 namespace tilefold::cpu {
 
-// The platform's figures, with usual values for those that are unknown.
-struct Machine {
-  explicit Machine(const Platform& platform);
-
-  Target target;
-  int64_t cores;
-  int64_t l1_bytes;
-  int64_t l2_bytes;
-  int64_t l3_bytes;
-};
-
 // What one tile needs.
 struct Footprint {
   int64_t scratch_bytes;  // Between passes.
@@ -41,13 +30,5 @@ void count_passes(const Tally& each_tile, const Frame& frame, const Schedule& sc
 // The whole call on one core.
 Cost cost_of(const Frame& frame, const Schedule& schedule, const TileSize& tile, int64_t lanes,
              const Machine& machine);
-
-// Counts vectors that pass through this much scratch, if it outgrows a cache.
-void count_spills(const Tally& tally, double vectors, int64_t scratch_bytes,
-                  const Machine& machine);
-
-// Adds the terms of the cost, and the use of scratch.
-void describe_cost(const Cost& cost, int64_t scratch_bytes, int64_t cores, const Machine& machine,
-                   std::vector<Fact>& facts);
 
 }  // namespace tilefold::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/engine/threads.h"
-#include "cpu/kernels/resample/planning/tile_search.h"
+#include "cpu/kernels/resample/planning/tile_cutter.h"
 
 namespace tilefold::cpu {
 namespace {
@@ -55,20 +55,22 @@ bool is_worth_prefetching(const Frame& frame, const Schedule& schedule, const Ma
          machine.l3_bytes / 8 * 7;
 }
 
-// It takes only what fits the second-level cache beside the tile that is being computed.
-void choose_prefetches(const Machine& machine, Recipe& recipe) {
-  const Frame& frame = recipe.frame;
+// The next tile's source or result is prefetched only if it fits the second-level cache beside the
+// present tile.
+void choose_prefetches(const Machine& machine, Pipeline& pipeline) {
+  const Frame& frame = pipeline.frame;
   const int64_t source = product(frame.source_extent()) * frame.source_bytes();
   const int64_t result = product(frame.result_extent()) * frame.result_bytes();
-  if (!is_worth_prefetching(frame, recipe.schedule, machine) ||
-      source + result < recipe.cores * machine.l2_bytes) {
+  if (!is_worth_prefetching(frame, pipeline.schedule, machine) ||
+      source + result < pipeline.cores * machine.l2_bytes) {
     return;
   }
-  const Footprint tile = footprint_of(frame, recipe.schedule, recipe.tiling.size, recipe.lanes);
+  const Footprint tile =
+      footprint_of(frame, pipeline.schedule, pipeline.tiling.size, pipeline.lanes);
   const int64_t room = machine.l2_bytes / 8 * 3;
-  recipe.prefetches_source =
+  pipeline.prefetches_source =
       source >= result / 8 && tile.source_bytes <= room && !skips_lines(frame);
-  recipe.prefetches_result = result >= source / 8 && tile.result_bytes <= room;
+  pipeline.prefetches_result = result >= source / 8 && tile.result_bytes <= room;
 }
 
 // The alternatives are each schedule with its own tile, and then with the tiles that it would get
@@ -89,21 +91,21 @@ void narrow_to_alternative(size_t alternative, std::span<const Schedule>& schedu
   machine = with_caches_times(factor, machine);
 }
 
-bool has_large_sources(const Recipe& recipe) {
-  int64_t bytes = recipe.frame.source_bytes();
+bool has_large_sources(const Pipeline& pipeline) {
+  int64_t bytes = pipeline.frame.source_bytes();
   for (int axis = 0; axis < kTileAxes; ++axis) {
-    const int64_t size = recipe.tiling.size[axis];
+    const int64_t size = pipeline.tiling.size[axis];
     const bool is_mapped = axis >= kDepth && axis <= kWidth;
-    bytes = saturating_product(bytes, is_mapped ? recipe.frame.axis(axis).span(size) : size);
+    bytes = saturating_product(bytes, is_mapped ? pipeline.frame.axis(axis).span(size) : size);
   }
   // Copying all of a tile that is mostly unread would take far longer than its passes.
   constexpr int64_t kQuickCopy = 16384;
-  return bytes > (skips_lines(recipe.frame) ? kQuickCopy : kStagedPieceBytes);
+  return bytes > (skips_lines(pipeline.frame) ? kQuickCopy : kStagedPieceBytes);
 }
 
 }  // namespace
 
-Setting::Setting(const Request& request, std::shared_ptr<Stage> last_stage)
+FramedRequest::FramedRequest(const Request& request, std::shared_ptr<Stage> last_stage)
     : work(request.work),
       machine(request.platform),
       frame(make_frame(work, request.tile ? Regrouping::keep_axes : Regrouping::simplest)),
@@ -113,19 +115,19 @@ Setting::Setting(const Request& request, std::shared_ptr<Stage> last_stage)
       alternative(request.alternative),
       epilogue(std::move(last_stage)) {}
 
-std::optional<PricedRecipe> best_offer(const Setting& setting, const Frame& frame,
-                                       std::span<const Schedule> schedules, const TileSize& least) {
+std::optional<Pipeline> best_offer(const FramedRequest& framed, const Frame& frame,
+                                   std::span<const Schedule> schedules, const TileSize& least) {
   const TileSize extent = frame.result_extent();
-  Machine tiled_for = setting.machine;
-  if (setting.alternative) narrow_to_alternative(*setting.alternative, schedules, tiled_for);
+  Machine tiled_for = framed.machine;
+  if (framed.alternative) narrow_to_alternative(*framed.alternative, schedules, tiled_for);
   const Schedule* best = nullptr;
   TileSize best_tile{};
   Cost best_cost;
   for (const Schedule& schedule : schedules) {
     const TileSize own_least = least_for(schedule, least);
-    const TileSearch search(frame, schedule, own_least, setting.lanes, tiled_for);
+    const TileCutter search(frame, schedule, own_least, framed.lanes, tiled_for);
     const auto price = [&](const TileSize& size) {
-      const Cost cost = cost_of(frame, schedule, size, setting.lanes, setting.machine);
+      const Cost cost = cost_of(frame, schedule, size, framed.lanes, framed.machine);
       if (best == nullptr || cost.total_ns() < best_cost.total_ns()) {
         best = &schedule;
         best_tile = size;
@@ -134,100 +136,102 @@ std::optional<PricedRecipe> best_offer(const Setting& setting, const Frame& fram
       return cost.total_ns();
     };
     const std::optional<TileSize> tile =
-        setting.tile ? adopt(*setting.tile, extent, own_least) : search.for_one_core();
-    if (!tile || (setting.tile && !search.is_within_limits(*tile))) continue;
+        framed.tile ? adopt(*framed.tile, extent, own_least) : search.for_one_core();
+    if (!tile || (framed.tile && !search.is_within_limits(*tile))) continue;
     const double ns = price(*tile);
 
-    // Fewer tiles often save more in setting up than their scratch loses in the caches. But the
+    // Fewer tiles often save more in framed up than their scratch loses in the caches. But the
     // next tile can only be prefetched if it is small.
     constexpr double kWithinReach = 1.4;
-    if (setting.tile || setting.alternative || *tile == extent ||
+    if (framed.tile || framed.alternative || *tile == extent ||
         ns > kWithinReach * best_cost.total_ns() ||
-        is_worth_prefetching(frame, schedule, setting.machine)) {
+        is_worth_prefetching(frame, schedule, framed.machine)) {
       continue;
     }
-    const Machine larger = with_caches_times(kCacheFactors.back(), setting.machine);
+    const Machine larger = with_caches_times(kCacheFactors.back(), framed.machine);
     if (const auto size =
-            TileSearch(frame, schedule, own_least, setting.lanes, larger).for_one_core()) {
+            TileCutter(frame, schedule, own_least, framed.lanes, larger).for_one_core()) {
       price(*size);
     }
   }
   if (best == nullptr) return std::nullopt;
 
   // Only now do the cores count: they cut tiles, and change no sum.
-  const int64_t cores = useful_cores(best_cost.total_ns(), setting.machine.cores);
-  if (!setting.tile) {
-    best_tile = TileSearch(frame, *best, least_for(*best, least), setting.lanes, setting.machine)
+  const int64_t cores = useful_cores(best_cost.total_ns(), framed.machine.cores);
+  if (!framed.tile) {
+    best_tile = TileCutter(frame, *best, least_for(*best, least), framed.lanes, framed.machine)
                     .shared_among(cores, best_tile);
   }
-  Recipe recipe{frame, *best, {extent, best_tile}, setting.lanes, cores, best_cost.total_ns()};
-  recipe.has_large_sources = has_large_sources(recipe);
-  choose_prefetches(setting.machine, recipe);
-  return PricedRecipe{recipe, best_cost};
+  Pipeline pipeline{frame, *best, {extent, best_tile}, framed.lanes, cores, best_cost};
+  pipeline.has_large_sources = has_large_sources(pipeline);
+  choose_prefetches(framed.machine, pipeline);
+  return pipeline;
 }
 
-std::vector<Fact> facts_of(const PricedRecipe& offer, const Setting& setting) {
-  const Recipe& recipe = offer.recipe;
+std::vector<Fact> facts_of(const Pipeline& pipeline, const FramedRequest& framed) {
   const int64_t scratch =
-      footprint_of(recipe.frame, recipe.schedule, recipe.tiling.size, recipe.lanes).scratch_bytes;
+      footprint_of(pipeline.frame, pipeline.schedule, pipeline.tiling.size, pipeline.lanes)
+          .scratch_bytes;
   std::vector<Fact> facts;
   facts.reserve(20);
-  facts.push_back({"passes", recipe.schedule.to_string()});
-  describe(recipe.tiling, recipe.cores, facts);
-  describe_cost(offer.cost, scratch, recipe.cores, setting.machine, facts);
-  if (setting.alternative) offer.cost.describe_counts(facts);
+  facts.push_back({"passes", pipeline.schedule.to_string()});
+  describe(pipeline.tiling, pipeline.cores, facts);
+  describe_cost(pipeline.cost, scratch, pipeline.cores, framed.machine, facts);
+  if (framed.alternative) pipeline.cost.describe_counts(facts);
   facts.push_back({"index_bits", int64_t{64}});
   return facts;
 }
 
-Retiler retiler_for(const Setting& setting, const TileSize& least) {
-  if (setting.tile) return nullptr;
-  return [least, machine = setting.machine](const Recipe& planned, TileSize wanted) {
-    Recipe recipe = planned;
-    const TileSize own_least = least_for(recipe.schedule, least);
+Retiler retiler_for(const FramedRequest& framed, const TileSize& least) {
+  if (framed.tile) return nullptr;
+  return [least, machine = framed.machine](const Pipeline& planned, TileSize wanted) {
+    Pipeline pipeline = planned;
+    const TileSize own_least = least_for(pipeline.schedule, least);
     // Short rows of the source leave room for many.
     constexpr double kRowBytes = 1024;
-    const double shrinking = std::clamp(recipe.frame.axis(kWidth).sources_per_result(), 0.125, 1.0);
+    const double shrinking =
+        std::clamp(pipeline.frame.axis(kWidth).sources_per_result(), 0.125, 1.0);
     const auto row_elements =
-        static_cast<int64_t>(kRowBytes / shrinking) / recipe.frame.carried_bytes();
+        static_cast<int64_t>(kRowBytes / shrinking) / pipeline.frame.carried_bytes();
     // A tile that suits the copy may leave so little room on its other axes that its halos cost
     // more than any copy. Then half the wanted size is tried.
     constexpr double kSlowCopyNs = 4;
-    const double most_ns = 1.5 * planned.cost_ns +
-                           kSlowCopyNs * static_cast<double>(product(recipe.frame.source_extent()) +
-                                                             product(recipe.tiling.extent));
+    const double most_ns =
+        1.5 * planned.cost.total_ns() +
+        kSlowCopyNs * static_cast<double>(product(pipeline.frame.source_extent()) +
+                                          product(pipeline.tiling.extent));
     while (wanted != own_least) {
       for (int axis = 0; axis < kTileAxes; ++axis)
         wanted[axis] = greater(wanted[axis], own_least[axis]);
-      const TileSearch search(recipe.frame, recipe.schedule, wanted, recipe.lanes, machine,
+      const TileCutter search(pipeline.frame, pipeline.schedule, wanted, pipeline.lanes, machine,
                               row_elements);
       const std::optional<TileSize> tile = search.for_one_core();
       if (!tile) break;
-      if (cost_of(recipe.frame, recipe.schedule, *tile, recipe.lanes, machine).total_ns() <=
+      if (cost_of(pipeline.frame, pipeline.schedule, *tile, pipeline.lanes, machine).total_ns() <=
           most_ns) {
-        recipe.tiling.size = search.shared_among(recipe.cores, *tile);
-        recipe.has_large_sources = has_large_sources(recipe);
-        recipe.prefetches_source = recipe.prefetches_result = false;
+        pipeline.tiling.size = search.shared_among(pipeline.cores, *tile);
+        pipeline.has_large_sources = has_large_sources(pipeline);
+        pipeline.prefetches_source = pipeline.prefetches_result = false;
         break;
       }
       for (int axis = 0; axis < kTileAxes; ++axis)
         wanted[axis] =
-            greater(lesser(wanted[axis], recipe.tiling.extent[axis]) / 2, own_least[axis]);
+            greater(lesser(wanted[axis], pipeline.tiling.extent[axis]) / 2, own_least[axis]);
     }
-    return recipe;
+    return pipeline;
   };
 }
 
-Admission admit_cheapest(const Setting& setting, std::span<const Schedule> schedules,
+Admission admit_cheapest(const FramedRequest& framed, std::span<const Schedule> schedules,
                          const TileSize& least) {
-  const std::optional<PricedRecipe> offer = best_offer(setting, setting.frame, schedules, least);
+  const std::optional<Pipeline> offer = best_offer(framed, framed.frame, schedules, least);
   if (!offer) {
     return decline("{} tile needs more than {} bytes or {} table entries",
-                   setting.tile ? "the given" : "even its smallest", kMaxTileBytes, kMaxTableTaps);
+                   framed.tile ? "the given" : "even its smallest", kMaxTileBytes, kMaxTableTaps);
   }
-  return Admitted{facts_of(*offer, setting),
-                  make_kernel(setting.work, setting.machine.target, offer->recipe,
-                              retiler_for(setting, least), setting.epilogue),
+  return Admitted{facts_of(*offer, framed),
+                  make_kernel(framed.work, framed.machine.target, *offer,
+                              retiler_for(framed, least), framed.epilogue),
                   offer->cost.total_ns()};
 }
 

@@ -10,9 +10,10 @@
 
 namespace tilefold::cpu {
 
-// What all the vector templates for pooling and resize start from.
-struct Setting {
-  explicit Setting(const Request& request, std::shared_ptr<Stage> last_stage = nullptr);
+// A request with its frame and machine, from which all the vector templates for pooling and resize
+// start.
+struct FramedRequest {
+  explicit FramedRequest(const Request& request, std::shared_ptr<Stage> last_stage = nullptr);
 
   const Work& work;
   Machine machine;
@@ -24,23 +25,18 @@ struct Setting {
   std::shared_ptr<Stage> epilogue;
 };
 
-struct PricedRecipe {
-  Recipe recipe;
-  Cost cost;
-};
-
 inline constexpr int64_t kWholeAxis = INT64_MAX;
 
 // `least` has the smallest tile size that the template allows on each axis. There is no offer if
 // every schedule needs too much memory for that.
-std::optional<PricedRecipe> best_offer(const Setting& setting, const Frame& frame,
-                                       std::span<const Schedule> schedules, const TileSize& least);
+std::optional<Pipeline> best_offer(const FramedRequest& framed, const Frame& frame,
+                                   std::span<const Schedule> schedules, const TileSize& least);
 
-std::vector<Fact> facts_of(const PricedRecipe& offer, const Setting& setting);
+std::vector<Fact> facts_of(const Pipeline& pipeline, const FramedRequest& framed);
 
-Retiler retiler_for(const Setting& setting, const TileSize& least);
+Retiler retiler_for(const FramedRequest& framed, const TileSize& least);
 
-Admission admit_cheapest(const Setting& setting, std::span<const Schedule> schedules,
+Admission admit_cheapest(const FramedRequest& framed, std::span<const Schedule> schedules,
                          const TileSize& least);
 
 }  // namespace tilefold::cpu

@@ -5,7 +5,7 @@
 
 #include "cpu/kernels/resample/planning/candidates.h"
 #include "cpu/kernels/resample/planning/offer.h"
-#include "cpu/kernels/resample/planning/tile_search.h"
+#include "cpu/kernels/resample/planning/tile_cutter.h"
 
 namespace tilefold::cpu {
 namespace {
@@ -17,7 +17,8 @@ constexpr TileSize kAnyTile{1, 1, 1, 1, 1};
 
 // A window of more elements is cut into blocks, which threads can share.
 constexpr int64_t kLargestWindow = int64_t{1} << 15;
-// Likewise an axis of more taps, if their weights differ, since a table must list them all.
+// An axis of more taps is cut into blocks too if its weights differ, since a table must list every
+// weight.
 constexpr int64_t kLongestFilter = int64_t{1} << 14;
 // Channels past this many are cut by tiles instead.
 constexpr int64_t kChannelsInAWindow = 64;
@@ -62,10 +63,10 @@ int64_t most_permute_taps(const Frame& frame) {
 }
 
 // A pass that takes lanes along a row holds all of the row's channels.
-Refused refuse_rows(const Setting& setting) {
-  const Frame& frame = setting.frame;
-  if (frame.channels > 2 * setting.lanes) {
-    return decline("takes at most {} channels inside a row, got {}", 2 * setting.lanes,
+Refused refuse_rows(const FramedRequest& framed) {
+  const Frame& frame = framed.frame;
+  if (frame.channels > 2 * framed.lanes) {
+    return decline("takes at most {} channels inside a row, got {}", 2 * framed.lanes,
                    frame.channels);
   }
   if (frame.axis(kWidth).can_slide()) return std::nullopt;
@@ -108,22 +109,22 @@ std::vector<Schedule> row_schedules(const Frame& frame) {
   return schedules;
 }
 
-Admission admit_unblocked(const Setting& setting, std::span<const Schedule> schedules,
+Admission admit_unblocked(const FramedRequest& framed, std::span<const Schedule> schedules,
                           const TileSize& least) {
-  if (wants_blocks(setting.frame) && !setting.tile) {
+  if (wants_blocks(framed.frame) && !framed.tile) {
     return decline("a window of {} elements is too large for one tile",
-                   window_elements(setting.frame));
+                   window_elements(framed.frame));
   }
-  return admit_cheapest(setting, schedules, least);
+  return admit_cheapest(framed, schedules, least);
 }
 
-Admission admit_along_rows(const Setting& setting, const TileSize& least,
+Admission admit_along_rows(const FramedRequest& framed, const TileSize& least,
                            bool whole_planes_at_once) {
-  if (Refused refused = refuse_rows(setting)) return *refused;
-  std::vector<Schedule> schedules = row_schedules(setting.frame);
+  if (Refused refused = refuse_rows(framed)) return *refused;
+  std::vector<Schedule> schedules = row_schedules(framed.frame);
   // A fused pass numbers its sources from the plane's start, which a cut-out does not have.
-  const bool miscounts = setting.frame.reducer == Reducer::indexed_maximum && setting.is_cut_out;
-  const bool has_whole_planes = std::ranges::all_of(setting.frame.axes, [](const Axis& axis) {
+  const bool miscounts = framed.frame.reducer == Reducer::indexed_maximum && framed.is_cut_out;
+  const bool has_whole_planes = std::ranges::all_of(framed.frame.axes, [](const Axis& axis) {
     return axis.span(axis.result_size()) == axis.source_size();
   });
   if (!whole_planes_at_once || !has_whole_planes || miscounts) {
@@ -131,7 +132,7 @@ Admission admit_along_rows(const Setting& setting, const TileSize& least,
       return schedule[0].kind == Kind::permute && schedule[0].outer < kWidth;
     });
   }
-  return admit_unblocked(setting, schedules, least);
+  return admit_unblocked(framed, schedules, least);
 }
 
 // Cuts the outermost axes first, so that a window's blocks follow each other in row-major order.
@@ -197,9 +198,9 @@ std::vector<Schedule> window_schedules(const Frame& frame) {
   return schedules_for(frame, spreads ? Kind::fill : Kind::dot);
 }
 
-Admission admit_blocked(Setting setting, Frame blocks) {
-  if (setting.epilogue) return Declined{"needs a second round of tiles"};
-  setting.tile.reset();  // Tiles of blocks are not tiles of the result.
+Admission admit_blocked(FramedRequest framed, Frame blocks) {
+  if (framed.epilogue) return Declined{"needs a second round of tiles"};
+  framed.tile.reset();  // Tiles of blocks are not tiles of the result.
   int64_t partial_bytes =
       blocks.lane_bytes() * (blocks.reducer == Reducer::indexed_maximum ? 2 : 1);
   partial_bytes = saturating_product(partial_bytes, blocks.planes * blocks.channels);
@@ -216,56 +217,55 @@ Admission admit_blocked(Setting setting, Frame blocks) {
   const double gain = gain_between_rounds(blocks);
   blocks.scale *= gain;
   totals.scale /= gain;
-  std::optional<PricedRecipe> first =
-      best_offer(setting, blocks, window_schedules(blocks), kAnyTile);
-  const std::optional<PricedRecipe> second =
-      best_offer(setting, totals, window_schedules(totals), kAnyTile);
+  std::optional<Pipeline> first = best_offer(framed, blocks, window_schedules(blocks), kAnyTile);
+  const std::optional<Pipeline> second =
+      best_offer(framed, totals, window_schedules(totals), kAnyTile);
   if (!first || !second) return Declined{"even a block of a window is too large for a tile"};
   first->cost += second->cost;
-  std::vector<Fact> facts = facts_of(*first, setting);
+  std::vector<Fact> facts = facts_of(*first, framed);
   facts.push_back(
       {"blocks_per_window", product(blocks.result_extent()) / product(totals.result_extent())});
   return Admitted{std::move(facts),
-                  make_blocked_kernel(setting.work, setting.machine.target, first->recipe,
-                                      second->recipe, retiler_for(setting, kAnyTile)),
+                  make_blocked_kernel(framed.work, framed.machine.target, *first, *second,
+                                      retiler_for(framed, kAnyTile)),
                   first->cost.total_ns()};
 }
 
-Admission gather_all_hw(const Setting& setting) {
-  return admit_along_rows(setting, {1, kWholeAxis, kWholeAxis, kWholeAxis, kWholeAxis}, true);
+Admission gather_all_hw(const FramedRequest& framed) {
+  return admit_along_rows(framed, {1, kWholeAxis, kWholeAxis, kWholeAxis, kWholeAxis}, true);
 }
 
-Admission gather_cut_h(const Setting& setting) {
-  return admit_along_rows(setting, kAnyTile, false);
+Admission gather_cut_h(const FramedRequest& framed) {
+  return admit_along_rows(framed, kAnyTile, false);
 }
 
-Admission rows(const Setting& setting) { return admit_along_rows(setting, kAnyTile, true); }
+Admission rows(const FramedRequest& framed) { return admit_along_rows(framed, kAnyTile, true); }
 
-Admission channels_last(const Setting& setting) {
-  if (setting.work.layout != Layout::channels_last && setting.frame.channels == 1) {
+Admission channels_last(const FramedRequest& framed) {
+  if (framed.work.layout != Layout::channels_last && framed.frame.channels == 1) {
     return Declined{"the channels are not innermost"};
   }
-  return admit_unblocked(setting, schedules_for(setting.frame, Kind::combine), kAnyTile);
+  return admit_unblocked(framed, schedules_for(framed.frame, Kind::combine), kAnyTile);
 }
 
-Admission small_window(const Setting& setting) {
-  const Frame& frame = setting.frame;
+Admission small_window(const FramedRequest& framed) {
+  const Frame& frame = framed.frame;
   if (frame.reducer == Reducer::indexed_maximum) return Declined{"makes no indices"};
-  if (frame.channels > 2 * setting.lanes)
+  if (frame.channels > 2 * framed.lanes)
     return decline("{} channels already fill the lanes", frame.channels);
   std::vector<Schedule> schedules = schedules_for(frame, Kind::combine);
   for (Schedule& schedule : schedules) schedule = between_transpositions(schedule);
-  return admit_unblocked(setting, schedules, {setting.lanes, 1, 1, 1, kWholeAxis});
+  return admit_unblocked(framed, schedules, {framed.lanes, 1, 1, 1, kWholeAxis});
 }
 
-Admission big_window(const Setting& setting) {
-  if (is_copy(setting.work)) return Declined{"each result has one tap"};
-  const Frame& frame = setting.frame;
+Admission big_window(const FramedRequest& framed) {
+  if (is_copy(framed.work)) return Declined{"each result has one tap"};
+  const Frame& frame = framed.frame;
   const bool blocks_first = wants_blocks(frame);
   const auto admit = [&](bool in_blocks) {
-    if (!in_blocks) return admit_cheapest(setting, window_schedules(frame), kAnyTile);
+    if (!in_blocks) return admit_cheapest(framed, window_schedules(frame), kAnyTile);
     const bool uniform = std::ranges::all_of(frame.axes, &Axis::has_uniform_runs);
-    return admit_blocked(setting, uniform ? blocks_of(frame) : blocks_of_long_filters(frame));
+    return admit_blocked(framed, uniform ? blocks_of(frame) : blocks_of_long_filters(frame));
   };
   Admission admission = admit(blocks_first);
   const bool has_other_way = window_elements(frame) > kLongestFilter;
@@ -273,12 +273,12 @@ Admission big_window(const Setting& setting) {
                                                                       : admission;
 }
 
-Admission admit(Admission (*offer)(const Setting&), const Request& request,
+Admission admit(Admission (*offer)(const FramedRequest&), const Request& request,
                 const std::shared_ptr<Stage>& epilogue = nullptr) {
   if ((offer == gather_all_hw || offer == gather_cut_h) && !is_copy(request.work))
     return Declined{"copies one tap, and this work has sums or maxima"};
   if (Refused refused = refuse_work(request)) return *refused;
-  return offer(Setting(request, epilogue));
+  return offer(FramedRequest(request, epilogue));
 }
 
 }  // namespace

@@ -10,12 +10,12 @@ namespace {
 
 constexpr int64_t kPartialsSlack = 32;  // Elements that a pass may load past the last.
 
-int64_t partials_bytes(const Recipe& blocks) {
+int64_t partials_bytes(const Pipeline& blocks) {
   return (product(blocks.tiling.extent) + kPartialsSlack) * blocks.frame.lane_bytes();
 }
 
-// Each tile converts its halo again, so it should be no thinner than that. And nothing fetches its
-// integers ahead but the hardware, which needs long rows.
+// Each tile converts its halo again, so a tile should be no thinner than its halo. And only the
+// hardware prefetches the integers, for which it needs long rows.
 void suit_conversion(const Frame& frame, TileSize& least) {
   constexpr int64_t kLongRow = 4096;
   constexpr int64_t kMostSlices = 32;  // More would leave no room for the halo.
@@ -27,14 +27,14 @@ void suit_conversion(const Frame& frame, TileSize& least) {
 }
 
 struct Retiled {
-  Retiled(const Retiler& retile, const Recipe& recipe, const TileSize& least, Target target)
-      : pipeline(retile(recipe, least), target) {}
-  Pipeline pipeline;
+  Retiled(const Retiler& retile, const Pipeline& pipeline, const TileSize& least, Target target)
+      : runner(retile(pipeline, least), target) {}
+  PipelineRunner runner;
 };
 
 class PipelineKernel : public Kernel {
  public:
-  PipelineKernel(const Work& work, Target target, const Recipe& first, const Recipe* second,
+  PipelineKernel(const Work& work, Target target, const Pipeline& first, const Pipeline* second,
                  Retiler retile, std::shared_ptr<Stage> epilogue = nullptr)
       : source_shape_(source_shape_of(work)),
         result_shape_(result_shape_of(work)),
@@ -44,13 +44,13 @@ class PipelineKernel : public Kernel {
         first_(first, target),
         retile_(std::move(retile)),
         epilogue_(std::move(epilogue)) {
-    if (second != nullptr) second_ = std::make_unique<Pipeline>(*second, target);
+    if (second != nullptr) second_ = std::make_unique<PipelineRunner>(*second, target);
     if (needs_finishing(work)) unfinished_ = std::make_unique<Work>(work);
   }
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
-    const Frame& frame = first_.recipe().frame;
-    const TileSize& result_extent = (second_ ? *second_ : first_).recipe().tiling.extent;
+    const Frame& frame = first_.pipeline().frame;
+    const TileSize& result_extent = (second_ ? *second_ : first_).pipeline().tiling.extent;
     const int64_t element_bytes = size_of(dtype_);
     Stager source(buffers.source, source_shape_, layout_, element_bytes, frame.source_extent());
     Stager result(buffers.result, result_shape_, layout_,
@@ -75,31 +75,31 @@ class PipelineKernel : public Kernel {
   int64_t table_bytes() const override {
     int64_t bytes = first_.table_bytes() + (second_ ? second_->table_bytes() : 0);
     for (const Lazy<Retiled>& retiled : retiled_) {
-      if (const Retiled* built = retiled.if_built()) bytes += built->pipeline.table_bytes();
+      if (const Retiled* built = retiled.if_built()) bytes += built->runner.table_bytes();
     }
     return bytes;
   }
 
  private:
-  const Pipeline& first_for(const Stager& source, const Stager& result) const {
+  const PipelineRunner& first_for(const Stager& source, const Stager& result) const {
     if (!retile_ || (source.is_dense() && result.is_dense())) return first_;
     const bool for_source = source.fastest_axis() < kWidth;
     const Stager& tensor = for_source ? source : result;
-    const Recipe& recipe = first_.recipe();
-    const bool converts = recipe.frame.dtype != dtype_;
+    const Pipeline& pipeline = first_.pipeline();
+    const bool converts = pipeline.frame.dtype != dtype_;
     if (tensor.fastest_axis() == kWidth && !converts) return first_;
     TileSize least = tensor.efficient_box();
     for (int axis = kDepth; axis <= kWidth && for_source; ++axis) {
-      const double ratio = std::max(recipe.frame.axis(axis).sources_per_result(), 0x1p-20);
+      const double ratio = std::max(pipeline.frame.axis(axis).sources_per_result(), 0x1p-20);
       least[axis] =
           least[axis] == 1 ? 1 : std::llround(std::ceil(static_cast<double>(least[axis]) / ratio));
     }
-    if (converts) suit_conversion(recipe.frame, least);
-    return retiled_[tensor.fastest_axis()].get(retile_, recipe, least, target_).pipeline;
+    if (converts) suit_conversion(pipeline.frame, least);
+    return retiled_[tensor.fastest_axis()].get(retile_, pipeline, least, target_).runner;
   }
 
   void run_blocked(const ChainEnds& ends, const RunOptions& options) const {
-    const Recipe& blocks = first_.recipe();
+    const Pipeline& blocks = first_.pipeline();
     const bool indexed = ends.indices != nullptr;
     std::vector<std::byte> memory(partials_bytes(blocks) * (indexed ? 2 : 1));
     // With planes to spare, so that no tile is staged for its slack and parted from its indices.
@@ -121,8 +121,8 @@ class PipelineKernel : public Kernel {
   DType dtype_;
   Layout layout_;
   Target target_;
-  Pipeline first_;
-  std::unique_ptr<const Pipeline> second_;
+  PipelineRunner first_;
+  std::unique_ptr<const PipelineRunner> second_;
   Retiler retile_;
   std::shared_ptr<Stage> epilogue_;
   std::array<Lazy<Retiled>, kWidth + 1> retiled_;  // By the axis that is fastest in memory.
@@ -131,14 +131,14 @@ class PipelineKernel : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Recipe& recipe,
+std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Pipeline& pipeline,
                                           Retiler retile, std::shared_ptr<Stage> epilogue) {
-  return std::make_shared<PipelineKernel>(work, target, recipe, nullptr, std::move(retile),
+  return std::make_shared<PipelineKernel>(work, target, pipeline, nullptr, std::move(retile),
                                           std::move(epilogue));
 }
 
 std::shared_ptr<const Kernel> make_blocked_kernel(const Work& work, Target target,
-                                                  const Recipe& blocks, Recipe totals,
+                                                  const Pipeline& blocks, Pipeline totals,
                                                   Retiler retile) {
   if (totals.frame.reducer == Reducer::indexed_maximum) {
     totals.frame.source_indices_at = partials_bytes(blocks);

@@ -12,18 +12,19 @@
 namespace tilefold::cpu {
 
 // A plan knows no strides, and its tiles suit tensors whose rows are contiguous. This makes the
-// same recipe with tiles of at least a given size, for a transposed tensor. No bit of the result
+// same pipeline with tiles of at least a given size, for a transposed tensor. No bit of the result
 // depends on the tiles.
-using Retiler = std::function<Recipe(const Recipe&, const TileSize& least)>;
+using Retiler = std::function<Pipeline(const Pipeline&, const TileSize& least)>;
 
-// Without `retile`, the recipe's tiles serve all strides. An `epilogue` is each tile's last stage.
-std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Recipe& recipe,
+// Without `retile`, the pipeline's tiles serve all strides. An `epilogue` is each tile's last
+// stage.
+std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Pipeline& pipeline,
                                           Retiler retile, std::shared_ptr<Stage> epilogue);
 
 // For windows that are too large for a tile: `blocks` reduces fixed blocks of each window, on any
 // threads, and `totals` then reduces each window's blocks in order.
 std::shared_ptr<const Kernel> make_blocked_kernel(const Work& work, Target target,
-                                                  const Recipe& blocks, Recipe totals,
+                                                  const Pipeline& blocks, Pipeline totals,
                                                   Retiler retile);
 
 }  // namespace tilefold::cpu

@@ -138,7 +138,7 @@ class PassRunner {
       length *= result_.view.extent[axis];
       sources *= source_.view.extent[axis];
     }
-    const AxisTable* table = pieces_[kWidth].table;
+    const PassTable* table = pieces_[kWidth].table;
     const Loop rows = loops.take_innermost();
     const bool rows_touch = rows.source_stride == sources && rows.result_stride == length;
     const int64_t group = rows_touch ? table->program.rows_per_group : 1;

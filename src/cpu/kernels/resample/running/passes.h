@@ -16,7 +16,7 @@ inline constexpr int64_t kWorthRepeating = 8;
 // For one axis of a tile.
 struct Piece {
   Range sources;
-  const AxisTable* table = nullptr;
+  const PassTable* table = nullptr;
 };
 using Pieces = std::array<Piece, kTileAxes>;
 

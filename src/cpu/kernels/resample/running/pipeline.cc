@@ -26,33 +26,33 @@ TileData part_of(TileData data, const Tile& whole, const Tile& part) {
 
 }  // namespace
 
-Pipeline::Pipeline(const Recipe& recipe, Target target)
-    : recipe_(recipe), primitives_(primitives_for(recipe.frame, target)) {}
+PipelineRunner::PipelineRunner(const Pipeline& pipeline, Target target)
+    : pipeline_(pipeline), primitives_(primitives_for(pipeline.frame, target)) {}
 
-void Pipeline::run(const ChainEnds& ends, const RunOptions& options, Stage* epilogue) const {
+void PipelineRunner::run(const ChainEnds& ends, const RunOptions& options, Stage* epilogue) const {
   const bool has_all_tables = tables().has_all();
-  Sweep sweep{.tiling = recipe_.tiling,
-              .cores = recipe_.cores,
-              .prefetches_source = recipe_.prefetches_source && has_all_tables,
-              .prefetches_result = recipe_.prefetches_result};
+  Sweep sweep{.tiling = pipeline_.tiling,
+              .cores = pipeline_.cores,
+              .prefetches_source = pipeline_.prefetches_source && has_all_tables,
+              .prefetches_result = pipeline_.prefetches_result};
   // A table that is built on the way should serve all planes before it is dropped.
   if (!has_all_tables) sweep.fastest_first = {kChannels, kPlanes, kDepth, kHeight, kWidth, kGroups};
-  const bool reads_itself = recipe_.has_large_sources || !ends.source->is_dense();
+  const bool reads_itself = pipeline_.has_large_sources || !ends.source->is_dense();
   const ChainEnds driven{reads_itself ? nullptr : ends.source, ends.result, ends.indices};
-  drive(sweep, driven, options, [&](const Walk& walk) {
+  drive(sweep, driven, options, [&](const SweepPart& part) {
     ResampleStage stage(*this, reads_itself ? ends.source : nullptr);
-    if (epilogue != nullptr) return walk.through({&stage, epilogue});
-    walk.through({&stage});
+    if (epilogue != nullptr) return part.through({&stage, epilogue});
+    part.through({&stage});
   });
 }
 
-ResampleStage::ResampleStage(const Pipeline& pipeline, const Stager* source)
-    : recipe_(pipeline.recipe_),
-      frame_(recipe_.frame),
-      primitives_(pipeline.primitives_),
-      sliced_passes_(recipe_.schedule.sliced_passes(frame_)),
-      finder_(recipe_, pipeline.tables_.if_built()) {
-  if (source != nullptr) reader_.emplace(*source, frame_, recipe_.schedule[0]);
+ResampleStage::ResampleStage(const PipelineRunner& runner, const Stager* source)
+    : pipeline_(runner.pipeline_),
+      frame_(pipeline_.frame),
+      primitives_(runner.primitives_),
+      sliced_passes_(pipeline_.schedule.sliced_passes(frame_)),
+      finder_(pipeline_, runner.tables_.if_built()) {
+  if (source != nullptr) reader_.emplace(*source, frame_, pipeline_.schedule[0]);
 }
 
 Tile ResampleStage::sources_of(const Tile& tile) const {
@@ -73,18 +73,18 @@ int64_t ResampleStage::source_slack(const Tile& tile, const Tile& sources) const
 
 int64_t ResampleStage::slack_for(const TileSize& tile, const TileSize& sources) const {
   using Kind = Pass::Kind;
-  const Pass& first = recipe_.schedule[0];
+  const Pass& first = pipeline_.schedule[0];
   if (first.kind == Kind::dot || first.kind == Kind::fill || first.kind == Kind::ladder) return 0;
-  if (first.kind == Kind::gather) return 2 * recipe_.lanes;
+  if (first.kind == Kind::gather) return 2 * pipeline_.lanes;
   if (first.kind == Kind::permute) {
     // The last vector of a short group of rows also loads for the rows that it lacks.
     const int64_t lacking = group_rows(first, tile) - 1;
-    return 2 * recipe_.lanes + lacking * dense_strides(sources)[first.outer - 1];
+    return 2 * pipeline_.lanes + lacking * dense_strides(sources)[first.outer - 1];
   }
   const int64_t run = first.inner == kWidth || sources[kChannels] < frame_.channels
                           ? sources[kChannels]
                           : sources[kWidth] * sources[kChannels];
-  return first.has_lanes_inside() && run >= recipe_.lanes ? 0 : recipe_.lanes;
+  return first.has_lanes_inside() && run >= pipeline_.lanes ? 0 : pipeline_.lanes;
 }
 
 void ResampleStage::run(const StageCall& call) {
@@ -112,7 +112,7 @@ void ResampleStage::run(const StageCall& call) {
       run_leading(slices, part_of(data, call.sources, slices), pieces, call);
     }
   }
-  for (int pass = leading; pass < recipe_.schedule.size(); ++pass) {
+  for (int pass = leading; pass < pipeline_.schedule.size(); ++pass) {
     const TileData next = results_of(pass, data.view.extent, call);
     run_one(pass, pieces, data, next, call);
     data = next;
@@ -159,9 +159,9 @@ void ResampleStage::run_leading(const Tile& sources, const TileData& result, con
 
 // Where a pass writes, given the extent of what it reads.
 TileData ResampleStage::results_of(int pass, const TileSize& before, const StageCall& call) const {
-  if (pass + 1 == recipe_.schedule.size()) return call.result;
+  if (pass + 1 == pipeline_.schedule.size()) return call.result;
   const TileSize extent =
-      extent_after(recipe_.schedule[pass], frame_, before, layout_.tile, recipe_.lanes);
+      extent_after(pipeline_.schedule[pass], frame_, before, layout_.tile, pipeline_.lanes);
   const bool indexed = frame_.reducer == Reducer::indexed_maximum;
   return {{call.scratch + layout_.values_at[buffer_of(pass)], extent, dense_strides(extent)},
           frame_.carried_bytes(),
@@ -171,21 +171,21 @@ TileData ResampleStage::results_of(int pass, const TileSize& before, const Stage
 
 void ResampleStage::run_one(int pass, const Pieces& pieces, const TileData& source,
                             const TileData& result, const StageCall& call) const {
-  run_pass(recipe_.schedule[pass], frame_, primitives_of(pass), pieces, source, result,
+  run_pass(pipeline_.schedule[pass], frame_, primitives_of(pass), pieces, source, result,
            call.scratch + layout_.workspace_at, call.ahead);
 }
 
 const ResampleStage::ScratchLayout& ResampleStage::layout_for(const TileSize& tile,
                                                               const TileSize& sources) {
   if (tile == layout_.tile && sources == layout_.sources) return layout_;
-  const Schedule& schedule = recipe_.schedule;
+  const Schedule& schedule = pipeline_.schedule;
   layout_ = {.tile = tile, .sources = sources};
   std::array<int64_t, 4> bytes{};
   int64_t workspace = 0;
   TileSize extent = sources;
   for (int index = 0; index < schedule.size(); ++index) {
-    workspace = greater(workspace, workspace_bytes(schedule[index], frame_, tile, recipe_.lanes));
-    extent = extent_after(schedule[index], frame_, extent, tile, recipe_.lanes);
+    workspace = greater(workspace, workspace_bytes(schedule[index], frame_, tile, pipeline_.lanes));
+    extent = extent_after(schedule[index], frame_, extent, tile, pipeline_.lanes);
     layout_.elements_written += product(extent);
     if (index + 1 == schedule.size()) break;
     TileSize held = extent;
@@ -204,7 +204,7 @@ const ResampleStage::ScratchLayout& ResampleStage::layout_for(const TileSize& ti
   }
   layout_.workspace_at = parts.reserve(workspace);
   if (reader_) {
-    const int64_t slack = slack_for(tile, sources) + recipe_.lanes;  // That of any piece.
+    const int64_t slack = slack_for(tile, sources) + pipeline_.lanes;  // Enough for any piece.
     layout_.staged_at = parts.reserve(reader_->scratch_bytes(sources, slack));
   }
   layout_.bytes = parts.total();
@@ -216,12 +216,12 @@ int64_t ResampleStage::group_rows(const Pass& permute, const TileSize& tile) con
   int64_t length = frame_.channels;
   for (int axis = permute.outer; axis <= kWidth; ++axis) length *= tile[axis];
   const bool whole = tile[kWidth] == frame_.axis(kWidth).result_size();
-  return rows_per_group(frame_, length, whole, recipe_.lanes);
+  return rows_per_group(frame_, length, whole, pipeline_.lanes);
 }
 
 const Primitives& ResampleStage::primitives_of(int pass) const {
   const bool from_lanes = pass > 0 || frame_.source_is_lanes;
-  const bool to_lanes = pass + 1 < recipe_.schedule.size() || frame_.result_is_lanes;
+  const bool to_lanes = pass + 1 < pipeline_.schedule.size() || frame_.result_is_lanes;
   return primitives_[from_lanes ? 1 : 0][to_lanes ? 1 : 0];
 }
 

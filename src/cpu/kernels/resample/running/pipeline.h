@@ -1,4 +1,5 @@
-// A pipeline is a recipe made ready to run, and its stage takes one tile through the passes.
+// Running a pipeline: the runner holds its tables and loops, and its stage takes one tile through
+// the passes.
 #pragma once
 
 #include <array>
@@ -13,16 +14,16 @@
 
 namespace tilefold::cpu {
 
-class Pipeline {
+class PipelineRunner {
  public:
-  Pipeline(const Recipe& recipe, Target target);
+  PipelineRunner(const Pipeline& pipeline, Target target);
 
-  const Recipe& recipe() const { return recipe_; }
+  const Pipeline& pipeline() const { return pipeline_; }
   // Call it before threads start, so that only one builds the tables.
-  const PlanTables& tables() const { return tables_.get(recipe_); }
+  const PlanTables& tables() const { return tables_.get(pipeline_); }
   int64_t table_bytes() const {
     const PlanTables* built = tables_.if_built();
-    return built != nullptr ? built->bytes() : estimate_table_bytes(recipe_);
+    return built != nullptr ? built->bytes() : estimate_table_bytes(pipeline_);
   }
   // The stagers have the frame's extents. All threads share the epilogue, so it keeps no state.
   void run(const ChainEnds& ends, const RunOptions& options, Stage* epilogue = nullptr) const;
@@ -30,17 +31,17 @@ class Pipeline {
  private:
   friend class ResampleStage;
 
-  Recipe recipe_;
+  Pipeline pipeline_;
   PrimitiveTable primitives_;
   Lazy<PlanTables> tables_;
 };
 
-// It takes any tile, but builds tables on the way for those that are not of the recipe's tiling.
+// It takes any tile, but builds tables on the way for those that are not of the pipeline's tiling.
 // Planes and channels are only counted, so the box may lie anywhere on those axes.
 class ResampleStage final : public Stage {
  public:
   // With `source`, the stage reads that tensor itself.
-  explicit ResampleStage(const Pipeline& pipeline, const Stager* source = nullptr);
+  explicit ResampleStage(const PipelineRunner& runner, const Stager* source = nullptr);
 
   Tile sources_of(const Tile& tile) const override;
   int64_t scratch_bytes(const Tile& tile, const Tile& sources) override;
@@ -73,7 +74,7 @@ class ResampleStage final : public Stage {
   int64_t group_rows(const Pass& permute, const TileSize& tile) const;
   const Primitives& primitives_of(int pass) const;
 
-  const Recipe& recipe_;
+  const Pipeline& pipeline_;
   const Frame& frame_;
   const PrimitiveTable& primitives_;
   int sliced_passes_;

@@ -44,8 +44,8 @@ class Queues {
     return tap;
   }
 
-  // Moves out the taps that diagonals can take, unless those would be too many. In the queues that
-  // it returns, a tap counts as lying at its diagonal's offset.
+  // Moves out the taps that diagonals can take, unless that needs too many diagonals. In the
+  // returned queues, a tap counts as lying at its diagonal's offset.
   Queues split_off_diagonals(int64_t lanes, int64_t stride) {
     Queues early = *this;
     Queues late = *this;

@@ -6,28 +6,12 @@
 namespace tilefold::cpu {
 namespace {
 
-std::span<const Tap> taps_of(const TapList& list, int64_t result) {
-  return {list.taps.data() + list.starts[result], list.taps.data() + list.starts[result + 1]};
-}
-
 double scale_of(const Frame& frame, int axis) { return axis == kWidth ? frame.scale : 1; }
 
 TapList list_taps(const Frame& frame, int axis, Range results) {
-  const TapTable table = frame.axis(axis).table(results);
-  const int64_t origin = frame.axis(axis).sources_of(results).begin;
-  const double scale = scale_of(frame, axis);
-  TapList list;
-  list.starts.reserve(results.size() + 1);
-  list.taps.reserve(table.weights.size());
-  for (const TapTable::Entry& entry : table.entries) {
-    for (int64_t tap = 0; tap < entry.count; ++tap) {
-      const double weight = table.weight(entry, tap) * scale;
-      if (weight != 0)
-        list.taps.push_back(make_tap(entry.first + tap * table.step - origin, weight));
-    }
-    list.end_result();
-  }
-  return list;
+  const Axis& along = frame.axis(axis);
+  return cpu::list_taps(along.table(results), along.sources_of(results).begin,
+                        scale_of(frame, axis));
 }
 
 TapList identity_taps(int64_t size) {
@@ -46,8 +30,8 @@ TapList flatten(const TapList& outer, const TapList& inner, int64_t inner_source
   flat.taps.reserve(outer.taps.size() * inner.taps.size());
   for (int64_t row = 0; row < outer.results(); ++row) {
     for (int64_t column = 0; column < inner.results(); ++column) {
-      for (const Tap& down : taps_of(outer, row)) {
-        for (const Tap& across : taps_of(inner, column)) {
+      for (const Tap& down : outer.taps_of(row)) {
+        for (const Tap& across : inner.taps_of(column)) {
           flat.taps.push_back(make_tap(down.position * inner_sources + across.position,
                                        down.weight64 * across.weight64));
         }
@@ -69,7 +53,7 @@ std::vector<TapList> in_stages(TapList list, int64_t max_taps) {
     TapList split;
     TapList gather;
     for (int64_t result = 0; result < results; ++result) {
-      const int64_t count = std::ssize(taps_of(list, result));
+      const int64_t count = std::ssize(list.taps_of(result));
       const int64_t used = ceil_divide(count, limit);
       for (int64_t partial = 0; partial < partials; ++partial) {
         const int64_t taken = partial < used ? count * (partial + 1) / used : count;
@@ -143,8 +127,8 @@ RunList runs_for(const TapList& list) {
   };
   RunList runs;
   for (int64_t result = 0; result < list.results(); ++result) {
-    const std::span<const Tap> taps = taps_of(list, result);
-    if (result > 0 && std::ranges::equal(taps, taps_of(list, result - 1), same)) {
+    const std::span<const Tap> taps = list.taps_of(result);
+    if (result > 0 && std::ranges::equal(taps, list.taps_of(result - 1), same)) {
       ++runs.lengths.back();
       continue;
     }
@@ -176,8 +160,8 @@ bool share_a_table(const Frame& frame, const Pass& pass, int axis, Range results
           (others.begin - results.begin) % greater(table_period(frame, pass, axis), 1) == 0);
 }
 
-int64_t AxisTable::bytes() const {
-  int64_t total = sizeof(AxisTable);
+int64_t PassTable::bytes() const {
+  int64_t total = sizeof(PassTable);
   for (const TapList& stage : stages) total += bytes_of(stage.starts, stage.taps);
   return total + bytes_of(program.starts, program.terms, program.patterns, program.first_diagonals,
                           windows.windows, windows.weights, runs.taps.starts, runs.taps.taps,
@@ -186,9 +170,9 @@ int64_t AxisTable::bytes() const {
                           gathers.weights);
 }
 
-AxisTable build_table(const Frame& frame, const Pass& pass, int axis, Range results,
+PassTable build_table(const Frame& frame, const Pass& pass, int axis, Range results,
                       int64_t lanes) {
-  AxisTable table;
+  PassTable table;
   if (pass.kind == Pass::Kind::combine) {
     table.stages = in_stages(list_taps(frame, axis, results), frame.axis(axis).max_taps());
   } else if (pass.kind == Pass::Kind::dot) {

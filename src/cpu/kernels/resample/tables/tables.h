@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cpu/engine/tap_list.h"
 #include "cpu/kernels/resample/frame.h"
 #include "cpu/kernels/resample/schedule.h"
 #include "cpu/kernels/resample/tables/gather_list.h"
@@ -14,26 +15,6 @@
 #include "cpu/kernels/resample/tables/sliding.h"
 
 namespace tilefold::cpu {
-
-// In both precisions, so that the tables need no type of their own.
-struct Tap {
-  int32_t position;
-  float weight32;
-  double weight64;
-};
-
-inline Tap make_tap(int64_t position, double weight) {
-  return {static_cast<int32_t>(position), static_cast<float>(weight), weight};
-}
-
-// Result r has the taps from `starts[r]` up to `starts[r + 1]`, in rising order of position.
-struct TapList {
-  std::vector<int32_t> starts{0};
-  std::vector<Tap> taps;
-
-  int64_t results() const { return std::ssize(starts) - 1; }
-  void end_result() { starts.push_back(static_cast<int32_t>(taps.size())); }
-};
 
 // Only AVX-512 has one instruction for it. Elsewhere it costs as much as two terms.
 constexpr bool permutes_two_vectors(int64_t vector_bytes) { return vector_bytes == 64; }
@@ -102,7 +83,7 @@ struct RunList {
 };
 
 // Only the form that the axis's pass reads is filled in.
-struct AxisTable {
+struct PassTable {
   std::vector<TapList> stages;
   PermuteProgram program;
   WindowList windows;
@@ -114,7 +95,7 @@ struct AxisTable {
   int64_t bytes() const;
 };
 
-AxisTable build_table(const Frame& frame, const Pass& pass, int axis, Range results, int64_t lanes);
+PassTable build_table(const Frame& frame, const Pass& pass, int axis, Range results, int64_t lanes);
 
 // Pieces of the axis that begin a multiple of this many results apart can share a table, away from
 // the borders. 0 if there is no such number.

@@ -71,7 +71,7 @@ struct RowCall {
   Ends ends;
   int64_t length;
   Loop rows;
-  const AxisTable* table;
+  const PassTable* table;
   std::byte* workspace;
 };
 

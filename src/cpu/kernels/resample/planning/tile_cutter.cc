@@ -1,4 +1,4 @@
-#include "cpu/kernels/resample/planning/tile_search.h"
+#include "cpu/kernels/resample/planning/tile_cutter.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,6 @@
 
 namespace tilefold::cpu {
 namespace {
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 constexpr int64_t kRowsAtOnce = 8;  // What the primitives work on together.
 
@@ -20,7 +18,7 @@ bool is_allowed(const Footprint& needs) {
 
 }  // namespace
 
-TileSearch::TileSearch(const Frame& frame, const Schedule& schedule, const TileSize& least,
+TileCutter::TileCutter(const Frame& frame, const Schedule& schedule, const TileSize& least,
                        int64_t lanes, const Machine& machine, int64_t row_elements)
     : frame_(frame),
       schedule_(schedule),
@@ -45,10 +43,10 @@ TileSearch::TileSearch(const Frame& frame, const Schedule& schedule, const TileS
   }
 }
 
-// Neighbouring tiles share sources. The first pass only reads those again, but a later one has
-// them computed again, as does one that slides. Such an axis keeps enough results to make that a
+// Neighbouring tiles share a halo of sources. The first pass only reads the halo again, but a later
+// or a sliding pass has it computed again. Then the tile keeps enough results to make the halo a
 // small part.
-int64_t TileSearch::halo_floor(int axis) const {
+int64_t TileCutter::halo_floor(int axis) const {
   const Pass* pass = schedule_.pass_over(axis);
   if (pass == nullptr || (pass == schedule_.begin() && !pass->slides())) return 1;
   const Axis& along = frame_.axis(axis);
@@ -58,7 +56,7 @@ int64_t TileSearch::halo_floor(int axis) const {
   return static_cast<int64_t>(std::min(kSourcesPerShared * shared / ratio, 0x1p40)) + 1;
 }
 
-double TileSearch::load(const TileSize& tile, const Budget& budget) const {
+double TileCutter::load(const TileSize& tile, const Budget& budget) const {
   const Footprint needs = footprint_of(frame_, schedule_, tile, lanes_);
   return std::max(
       {real(needs.scratch_bytes) / real(budget.scratch_bytes),
@@ -67,13 +65,13 @@ double TileSearch::load(const TileSize& tile, const Budget& budget) const {
        real(needs.table_taps) / real(budget.table_taps)});
 }
 
-bool TileSearch::is_within_limits(const TileSize& tile) const {
+bool TileCutter::is_within_limits(const TileSize& tile) const {
   return is_allowed(footprint_of(frame_, schedule_, tile, lanes_));
 }
 
 // Goes down from a tile, each time by the cut that saves the most memory for the time that it
 // costs, and returns the cheapest tile on that way that is within the limits.
-std::optional<TileSize> TileSearch::cheapest_within(TileSize tile) const {
+std::optional<TileSize> TileCutter::cheapest_within(TileSize tile) const {
   struct Step {
     TileSize tile;
     Footprint needs;
@@ -120,7 +118,7 @@ std::optional<TileSize> TileSearch::cheapest_within(TileSize tile) const {
 }
 
 // At most `size`: a multiple of what the primitives take at once, that cuts the axis evenly.
-int64_t TileSearch::rounded(int axis, int64_t size, int64_t floor) const {
+int64_t TileCutter::rounded(int axis, int64_t size, int64_t floor) const {
   // On a long axis, pieces of whole periods can all share one table.
   constexpr int64_t kLongAxis = 16384;
   if (axis == kWidth && extent_[axis] > kLongAxis) {
@@ -143,7 +141,7 @@ int64_t TileSearch::rounded(int axis, int64_t size, int64_t floor) const {
 }
 
 // Returns whether the tile then fits.
-bool TileSearch::cut(TileSize& tile, int axis, int64_t floor, const Budget& budget) const {
+bool TileCutter::cut(TileSize& tile, int axis, int64_t floor, const Budget& budget) const {
   if (tile[axis] <= floor) return false;
   for (;;) {
     const double excess = load(tile, budget);
@@ -157,7 +155,7 @@ bool TileSearch::cut(TileSize& tile, int axis, int64_t floor, const Budget& budg
   }
 }
 
-std::optional<TileSize> TileSearch::for_one_core() const {
+std::optional<TileSize> TileCutter::for_one_core() const {
   const int64_t l2_share = clamped(machine_.l2_bytes / 4, 1, kMaxTileBytes);
   const Budget near{clamped(machine_.l1_bytes * 2, 1, l2_share), l2_share, kMaxTableTaps / 2};
   const Budget second_level{l2_share, kMaxTileBytes, kMaxTableTaps};
@@ -167,7 +165,8 @@ std::optional<TileSize> TileSearch::for_one_core() const {
   if (schedule_.transposes()) tile[kPlanes] = lesser(tile[kPlanes], kMostTransposedPlanes);
   for (const int axis : {kPlanes, kDepth, kHeight, kWidth}) {
     if (!cut(tile, axis, efficient_[axis], near)) continue;
-    // Only its table cuts a row that is merely filled, and more planes need no more of that.
+    // A row that is merely filled was cut only to shrink its table, and more planes need no larger
+    // table.
     if (axis == kWidth && schedule_.size() == 1 && schedule_[0].kind == Pass::Kind::fill) {
       tile[kPlanes] = extent_[kPlanes];
       cut(tile, kPlanes, 1, near);
@@ -189,7 +188,7 @@ std::optional<TileSize> TileSearch::for_one_core() const {
   return is_within_limits(tile) ? tile : cheapest_within(tile);
 }
 
-TileSize TileSearch::shared_among(int64_t cores, TileSize tile) const {
+TileSize TileCutter::shared_among(int64_t cores, TileSize tile) const {
   if (cores == 1) return tile;
   const auto cut_to = [&](int64_t wanted, const TileSize& floors) {
     for (int axis = 0; axis < kTileAxes; ++axis) {

@@ -1,4 +1,5 @@
-// Choosing a schedule's tile.
+// Choosing a schedule's tile. Most calls come this way, and pricing tile after tile as the engine's
+// search does would take longer than many of them.
 //
 // Axes are cut from the outermost inward, so a tile is one long stretch of memory where it can be.
 // The first round of cuts aims at about the first-level cache but stops short of wasting work on
@@ -8,21 +9,20 @@
 
 #include <optional>
 
+#include "cpu/engine/scratch.h"
 #include "cpu/kernels/resample/planning/cost.h"
 
 namespace tilefold::cpu {
 
-// Together these keep a thread within `kMaxThreadBytes`, even if it stages both ends of a tile.
-// The bytes are for each of the result and a staged piece of the source. That piece and the scratch
-// between passes may have twice as many together.
-inline constexpr int64_t kMaxTileBytes = int64_t{3} << 19;
+// With `kMaxTileBytes` this keeps a thread within `kMaxThreadBytes`. A staged piece of the source
+// and the scratch between passes may have twice a tile's bytes together.
 inline constexpr int64_t kMaxTableTaps = int64_t{3} << 14;
 
-class TileSearch {
+class TileCutter {
  public:
   // `least` has the smallest size that the template allows on each axis. Rows are cut to
   // fewer than `row_elements` only at need, since short pieces disturb the hardware's prefetcher.
-  TileSearch(const Frame& frame, const Schedule& schedule, const TileSize& least, int64_t lanes,
+  TileCutter(const Frame& frame, const Schedule& schedule, const TileSize& least, int64_t lanes,
              const Machine& machine, int64_t row_elements = 2048);
 
   // None if even the smallest tile is past the limits.

@@ -9,7 +9,7 @@ import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tilefold.bench._notation import Call, parse_arguments, parse_operator, parse_shape
+from tilefold._notation import Call, parse_arguments, parse_operator, parse_shape
 
 _REQUIRED = {"op", "input", "args"}
 

@@ -1,12 +1,17 @@
-#include "cpu/kernels/convolution/copy.h"
+// The copier's loops that convert, by way of a vector's lanes.
+//
+// The two innermost axes are copied as rows, transposed in registers, or, when one side of the
+// transposition is only a few elements long, interleaved with permutes.
+#include "cpu/engine/copy_loops.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/kernels/convolution/copy.cc"
+#define HWY_TARGET_INCLUDE "cpu/engine/copy_lanes.cc"
 #include <hwy/foreach_target.h>  // Keep above highway.h.
 #include <hwy/highway.h>
 
@@ -16,8 +21,49 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE {
 namespace {
-using convolution::CopyAxis;
-using convolution::CopyCore;
+
+// The three innermost axes of a copy. `first` has the smallest stride in the destination. If the
+// source has stride 1 along another axis, that one is `second`.
+struct CopyCore {
+  CopyAxis first;
+  CopyAxis second;
+  CopyAxis third;
+};
+
+CopyCore core_of(Copy& copy) {
+  auto& axes = copy.axes;
+  for (int at = copy.axis_count - 1; at > 1 && axes[0].from != 1; --at) {
+    if (axes[at].from == 1) std::swap(axes[at], axes[at - 1]);
+  }
+  // The core is copied for each step of the later axes, so it should have enough to do.
+  constexpr int64_t kElementsForACore = 128;
+  if (axes[0].extent * axes[1].extent * axes[2].extent <= kElementsForACore) {
+    std::swap(axes[2],
+              *std::ranges::max_element(axes.begin() + 2, axes.end(), {}, &CopyAxis::extent));
+  }
+  return {axes[0], axes[1], axes[2]};
+}
+
+// Between an integer type and its sums.
+template <class From, class To>
+HWY_INLINE auto convert(hn::Vec<hn::Rebind<From, Tag<SumType<From>>>> values) {
+  using Real = SumType<From>;
+  const Tag<Real> reals;
+  if constexpr (std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    const auto inside =
+        hn::Clamp(values, hn::Set(reals, Limits::min()), hn::Set(reals, Limits::max()));
+    if constexpr (std::is_same_v<Real, double>) {
+      return hn::DemoteTo(hn::Rebind<To, Tag<Real>>(), hn::Round(inside));
+    } else {
+      return hn::DemoteTo(hn::Rebind<To, Tag<Real>>(), hn::NearestInt(inside));
+    }
+  } else if constexpr (std::is_same_v<Real, double>) {
+    return hn::PromoteTo(reals, values);
+  } else {
+    return hn::ConvertTo(reals, hn::PromoteTo(Tag<int32_t>(), values));
+  }
+}
 
 // For each number of streams up to half a vector, where every lane of that many vectors comes from.
 template <class Lane, bool kInterleave>
@@ -201,13 +247,36 @@ struct Conversion {
     }
   }
 
-  static void copy(const std::byte* from_bytes, std::byte* to_bytes, const CopyCore& core) {
-    const auto* from = reinterpret_cast<const From*>(from_bytes);
-    auto* to = reinterpret_cast<To*>(to_bytes);
+  // Strictly forward, so that it also works in place.
+  static void copy_integers(const From* from, To* to, CopyAxis line) {
+    int64_t at = 0;
+    for (; line.from == 1 && line.to == 1 && at + kVectorLanes <= line.extent; at += kVectorLanes) {
+      hn::StoreU(convert<From, To>(hn::LoadU(hn::Rebind<From, Tag<Lane>>(), from + at)),
+                 hn::Rebind<To, Tag<Lane>>(), to + at);
+    }
+    for (; at < line.extent; ++at) copy_element(from + at * line.from, to + at * line.to);
+  }
+
+  static void copy(Copy& copy) {
+    constexpr bool kHasIntegers = std::is_integral_v<From> || std::is_integral_v<To>;
+    const CopyCore core = core_of(copy);
+    Odometer at(copy, kHasIntegers ? 1 : 3);
+    do {
+      const From* from = reinterpret_cast<const From*>(copy.from) + at.from;
+      To* to = reinterpret_cast<To*>(copy.to) + at.to;
+      if constexpr (kHasIntegers) {
+        copy_integers(from, to, core.first);
+      } else {
+        copy_core(from, to, core);
+      }
+    } while (at.advance());
+  }
+
+  static void copy_core(const From* from, To* to, const CopyCore& core) {
     const auto [first, second, third] = core;
     const bool rows = first.to == 1 && first.from == 1;
     // Converting is slow without vectors, so then a vector's worth is few.
-    const int64_t few = sizeof(From) == sizeof(To) ? convolution::kFewElements : kVectorLanes;
+    const int64_t few = sizeof(From) == sizeof(To) ? kFewElements : kVectorLanes;
     const bool is_small = !rows && first.extent * second.extent <= few;
     if (is_small && third.extent > first.extent) return copy_small_planes(from, to, core);
     const bool crossed = !rows && !is_small && first.to == 1 && second.from == 1;
@@ -236,19 +305,21 @@ struct Conversion {
 };
 
 template <class Element>
-convolution::Copiers copiers_of() {
+Copier::Loops loops_of(bool widens) {
   using Lane = SumType<Element>;
-  return {{&Conversion<Element, Lane>::copy, sizeof(Element), sizeof(Lane)},
-          {&Conversion<Lane, Element>::copy, sizeof(Lane), sizeof(Element)}};
+  return widens ? Conversion<Element, Lane>::copy : Conversion<Lane, Element>::copy;
 }
 
 }  // namespace
 
-convolution::Copiers convolution_copiers(DType dtype) {
-  if (dtype == DType::float16) return copiers_of<Float16>();
-  if (dtype == DType::bfloat16) return copiers_of<BFloat16>();
-  if (dtype == DType::float64) return copiers_of<double>();
-  return copiers_of<float>();
+Copier::Loops loops_for_type(DType dtype, bool widens) {
+  if (dtype == DType::float32) return loops_of<float>(widens);
+  if (dtype == DType::float64) return loops_of<double>(widens);
+  if (dtype == DType::float16) return loops_of<Float16>(widens);
+  if (dtype == DType::bfloat16) return loops_of<BFloat16>(widens);
+  if (dtype == DType::int8) return loops_of<std::int8_t>(widens);
+  if (dtype == DType::int16) return loops_of<std::int16_t>(widens);
+  return dtype == DType::uint16 ? loops_of<std::uint16_t>(widens) : loops_of<int32_t>(widens);
 }
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE
@@ -256,66 +327,9 @@ HWY_AFTER_NAMESPACE();
 #endif  // TILEFOLD_VECTORS
 
 #if HWY_ONCE
-namespace tilefold::cpu::convolution {
-namespace {
-
-using CopyAxes = std::array<CopyAxis, 6>;
-
-// Innermost first, as `CopyCore` wants them, and then axes of extent 1.
-CopyAxes simplified(std::initializer_list<CopyAxis> axes) {
-  CopyAxes sorted;
-  int count = 0;
-  for (const CopyAxis& axis : axes) {
-    if (axis.extent == 1) continue;
-    int at = count++;
-    for (; at > 0 && std::abs(sorted[at - 1].to) > std::abs(axis.to); --at) {
-      sorted[at] = sorted[at - 1];
-    }
-    sorted[at] = axis;
-  }
-  CopyAxes merged{sorted[0]};
-  int last = 0;
-  for (int next = 1; next < count; ++next) {
-    CopyAxis& inner = merged[last];
-    const CopyAxis& outer = sorted[next];
-    if (outer.from == inner.from * inner.extent && outer.to == inner.to * inner.extent) {
-      inner.extent *= outer.extent;
-    } else {
-      merged[++last] = outer;
-    }
-  }
-  for (int at = last; at > 1 && merged[0].from != 1; --at) {
-    if (merged[at].from == 1) std::swap(merged[at], merged[at - 1]);
-  }
-  // The routine is called for each step of the later axes, so it should have enough to do.
-  constexpr int64_t kElementsForACall = 128;
-  if (merged[0].extent * merged[1].extent * merged[2].extent <= kElementsForACall) {
-    std::swap(merged[2],
-              *std::ranges::max_element(merged.begin() + 2, merged.end(), {}, &CopyAxis::extent));
-  }
-  return merged;
+namespace tilefold::cpu {
+Copier::Loops lane_loops(Target target, DType dtype, bool widens) {
+  return TILEFOLD_FOR_TARGET(target, loops_for_type)(dtype, widens);
 }
-
-}  // namespace
-
-void Copier::operator()(const void* from, void* to, std::initializer_list<CopyAxis> axes) const {
-  if (std::ranges::any_of(axes, [](const CopyAxis& axis) { return axis.extent == 0; })) return;
-  const auto [first, second, third, inner, middle, outer] = simplified(axes);
-  for (int64_t i = 0; i < outer.extent; ++i) {
-    for (int64_t j = 0; j < middle.extent; ++j) {
-      for (int64_t k = 0; k < inner.extent; ++k) {
-        const int64_t from_at = i * outer.from + j * middle.from + k * inner.from;
-        const int64_t to_at = i * outer.to + j * middle.to + k * inner.to;
-        routine_(static_cast<const std::byte*>(from) + from_at * from_bytes_,
-                 static_cast<std::byte*>(to) + to_at * to_bytes_, {first, second, third});
-      }
-    }
-  }
-}
-
-Copiers copiers_for(Target target, DType dtype) {
-  return TILEFOLD_FOR_TARGET(target, convolution_copiers)(dtype);
-}
-
-}  // namespace tilefold::cpu::convolution
+}  // namespace tilefold::cpu
 #endif

@@ -1,16 +1,18 @@
-// A copy is first put in the order of its destination, and what is contiguous at both ends becomes
-// one *unit*: an element, a pixel or a row. Then the first of three loops that fits does the work:
+// The copier's loops for bits that stay as they are. Here strides count bytes.
+//
+// What is contiguous at both ends becomes one *unit*: an element, a pixel or a row. Then the first
+// of three loops that fits does the work:
 //
 //   shuffle     the sources of a vector lie close together   a[..., ::-1], rgba[..., :3], a[::2]
 //   transpose   another axis is contiguous in the source     Fortran order, a rotated plane
 //   move        one unit at a time                           cropped rows, rotated pixels
-#include "cpu/engine/strided_copy.h"
+#include "cpu/engine/copy_loops.h"
 
 #include <algorithm>
 #include <cstdlib>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/engine/strided_copy.cc"
+#define HWY_TARGET_INCLUDE "cpu/engine/copy_bits.cc"
 #include <hwy/foreach_target.h>
 
 #include "cpu/engine/simd-inl.h"
@@ -20,90 +22,34 @@ HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE {
 namespace {
 
-using CopyAxis = StridedCopy::CopyAxis;
-
 constexpr int64_t kLineBytes = 64;  // Of the cache.
 
-CopyAxis take_axis(StridedCopy& copy, int index) {
-  if (index >= copy.axis_count) return {};
-  const CopyAxis taken = copy.axes[index];
-  for (--copy.axis_count; index < copy.axis_count; ++index) copy.axes[index] = copy.axes[index + 1];
-  copy.axes[copy.axis_count] = {};
-  return taken;
+void reverse(Copy& copy, CopyAxis& axis) {
+  copy.from += (axis.extent - 1) * axis.from;
+  copy.to += (axis.extent - 1) * axis.to;
+  axis = {axis.extent, -axis.from, -axis.to};
 }
-
-void reverse(StridedCopy& copy, CopyAxis& axis) {
-  copy.from += (axis.count - 1) * axis.from_stride;
-  copy.to += (axis.count - 1) * axis.to_stride;
-  axis = {axis.count, -axis.from_stride, -axis.to_stride};
-}
-
-StridedCopy simplified(StridedCopy copy) {
-  for (int index = 0; index < copy.axis_count; ++index) {
-    if (copy.axes[index].to_stride < 0) reverse(copy, copy.axes[index]);
-    for (int at = index; at > 0 && copy.axes[at].to_stride < copy.axes[at - 1].to_stride; --at) {
-      std::swap(copy.axes[at], copy.axes[at - 1]);
-    }
-  }
-  for (int index = copy.axis_count - 1; index > 0; --index) {
-    CopyAxis& inner = copy.axes[index - 1];
-    if (copy.axes[index].from_stride == inner.count * inner.from_stride &&
-        copy.axes[index].to_stride == inner.count * inner.to_stride) {
-      inner.count *= take_axis(copy, index).count;
-    }
-  }
-  const CopyAxis& inner = copy.axes[0];
-  if (inner.from_stride == copy.element_bytes && inner.to_stride == copy.element_bytes) {
-    copy.element_bytes *= take_axis(copy, 0).count;
-  }
-  return copy;
-}
-
-// Counts through the positions of a copy's axes, the first one fastest.
-class Odometer {
- public:
-  explicit Odometer(const StridedCopy& copy) : copy_(copy) {}
-
-  // False after the last.
-  HWY_INLINE bool advance() {
-    for (int index = 0; index < copy_.axis_count; ++index) {
-      const CopyAxis& axis = copy_.axes[index];
-      const bool carries = ++digits_[index] == axis.count;
-      from += (carries ? 1 - axis.count : 1) * axis.from_stride;
-      to += (carries ? 1 - axis.count : 1) * axis.to_stride;
-      if (!carries) return true;
-      digits_[index] = 0;
-    }
-    return false;
-  }
-
-  int64_t from = 0;
-  int64_t to = 0;
-
- private:
-  const StridedCopy& copy_;
-  std::array<int64_t, StridedCopy::kMaxAxes> digits_{};
-};
 
 // Each unit is one move of `kMove` bytes, or two that overlap. 0 stands for any length.
 template <int kMove, bool kExact>
 void move_line(const std::byte* from, std::byte* to, CopyAxis line, int64_t unit) {
   if constexpr (kExact) {
-    if (line.from_stride == 0 && line.to_stride == kMove) {
+    if (line.from == 0 && line.to == kMove) {
       std::array<std::byte, kMove> value;  // The gradient of a sum. This loop vectorizes.
       std::memcpy(value.data(), from, kMove);
-      for (int64_t at = 0; at < line.count; ++at) std::memcpy(to + at * kMove, value.data(), kMove);
+      for (int64_t at = 0; at < line.extent; ++at)
+        std::memcpy(to + at * kMove, value.data(), kMove);
       return;
     }
   }
 #pragma GCC unroll 4
-  for (int64_t at = 0; at < line.count; ++at, from += line.from_stride, to += line.to_stride) {
+  for (int64_t at = 0; at < line.extent; ++at, from += line.from, to += line.to) {
     std::memcpy(to, from, kMove > 0 ? kMove : unit);
     if (!kExact && kMove > 0) std::memcpy(to + unit - kMove, from + unit - kMove, kMove);
   }
 }
 
-void move_units(StridedCopy copy) {
+void move_units(Copy copy) {
   constexpr std::array kLines{move_line<1, true>,   move_line<1, true>,  move_line<2, true>,
                               move_line<2, false>,  move_line<4, true>,  move_line<4, false>,
                               move_line<8, true>,   move_line<8, false>, move_line<16, true>,
@@ -116,15 +62,14 @@ void move_units(StridedCopy copy) {
   int nearest = 0;
   for (int index = 1; index < copy.axis_count; ++index) {
     const CopyAxis& axis = copy.axes[index];
-    if (axis.count >= kShortLine && axis.from_stride != 0 &&
-        std::abs(axis.from_stride) < std::abs(copy.axes[nearest].from_stride)) {
+    if (axis.extent >= kShortLine && axis.from != 0 &&
+        std::abs(axis.from) < std::abs(copy.axes[nearest].from)) {
       nearest = index;
     }
   }
-  if (nearest == 0 || unit >= kLineBytes ||
-      std::abs(copy.axes[nearest].from_stride) >= kLineBytes) {
+  if (nearest == 0 || unit >= kLineBytes || std::abs(copy.axes[nearest].from) >= kLineBytes) {
     const bool is_short =
-        copy.axes[0].count < kShortLine && copy.axes[1].count > copy.axes[0].count;
+        copy.axes[0].extent < kShortLine && copy.axes[1].extent > copy.axes[0].extent;
     const CopyAxis line = take_axis(copy, is_short ? 1 : 0);
     Odometer at(copy);
     do {
@@ -133,24 +78,24 @@ void move_units(StridedCopy copy) {
     return;
   }
 
-  // Lines follow the source. They are so short that the next one finds the destination's cache
-  // lines still there, and so that the hardware does not prefetch them.
+  // Lines follow the source. A line is kept short, so that the next finds the destination still in
+  // the cache. The hardware does not prefetch such short lines, so the loop does.
   constexpr int64_t kLongestLine = 128;
   constexpr int kLinesAhead = 4;
-  if (copy.axes[nearest].from_stride < 0) reverse(copy, copy.axes[nearest]);
+  if (copy.axes[nearest].from < 0) reverse(copy, copy.axes[nearest]);
   const CopyAxis line = take_axis(copy, nearest);
-  for (int64_t done = 0; done < line.count; done += kLongestLine) {
-    const CopyAxis part{lesser(kLongestLine, line.count - done), line.from_stride, line.to_stride};
-    const std::byte* const from = copy.from + done * line.from_stride;
+  for (int64_t done = 0; done < line.extent; done += kLongestLine) {
+    const CopyAxis part{lesser(kLongestLine, line.extent - done), line.from, line.to};
+    const std::byte* const from = copy.from + done * line.from;
     Odometer at(copy);
     Odometer ahead(copy);
     for (int lines = 0; lines < kLinesAhead; ++lines) ahead.advance();
     do {
-      for (int64_t byte = 0; byte < part.count * part.from_stride; byte += kLineBytes) {
+      for (int64_t byte = 0; byte < part.extent * part.from; byte += kLineBytes) {
         __builtin_prefetch(from + ahead.from + byte);
       }
       ahead.advance();
-      move(from + at.from, copy.to + done * line.to_stride + at.to, part, unit);
+      move(from + at.from, copy.to + done * line.to + at.to, part, unit);
     } while (at.advance());
   }
 }
@@ -160,17 +105,17 @@ template <class Lane>
 class Shuffler {
  public:
   // False if the copy is not of that form. A *pixel* is a unit, or a few that are close together.
-  static bool run(StridedCopy copy) {
+  static bool run(Copy copy) {
     const int64_t unit = copy.element_bytes;
-    if (copy.axes[0].to_stride != unit) return false;
+    if (copy.axes[0].to != unit) return false;
     const bool has_parts =
-        copy.axes[1].to_stride == copy.axes[0].count * unit && 2 * copy.axes[1].to_stride <= kBytes;
-    const StridedCopy whole = copy;
+        copy.axes[1].to == copy.axes[0].extent * unit && 2 * copy.axes[1].to <= kBytes;
+    const Copy whole = copy;
     const CopyAxis parts = has_parts ? take_axis(copy, 0) : CopyAxis{};
     const CopyAxis line = take_axis(copy, 0);
-    const int64_t pixel = line.to_stride;
-    const int64_t step = std::abs(line.from_stride);
-    const int64_t span = (parts.count - 1) * std::abs(parts.from_stride) + unit;
+    const int64_t pixel = line.to;
+    const int64_t step = std::abs(line.from);
+    const int64_t span = (parts.extent - 1) * std::abs(parts.from) + unit;
     if (step == 0 || step + span > 2 * kBytes || 2 * pixel > kBytes) return false;
     const auto pixels_in = [&](int64_t window) {
       return lesser(kBytes / pixel, floor_divide(window - span, step) + 1);
@@ -180,21 +125,21 @@ class Shuffler {
     // A step loads and stores whole vectors, so it needs this many pixels to be left in the line.
     const int64_t needed =
         greater(ceil_divide(kBytes, pixel), ceil_divide(window - span, step) + 1);
-    if (line.count < needed) return false;
+    if (line.extent < needed) return false;
 
-    const int64_t lowest = lesser((parts.count - 1) * parts.from_stride, 0);
-    const int64_t start = line.from_stride > 0 ? lowest : lowest + span - window;
+    const int64_t lowest = lesser((parts.extent - 1) * parts.from, 0);
+    const int64_t start = line.from > 0 ? lowest : lowest + span - window;
     HWY_ALIGN std::array<Lane, kBytes / sizeof(Lane)> lanes{};
     size_t lane = 0;
     for (int64_t index = 0; index < pixels; ++index) {
-      for (int64_t part = 0; part < parts.count; ++part) {
-        const int64_t first = index * line.from_stride + part * parts.from_stride - start;
+      for (int64_t part = 0; part < parts.extent; ++part) {
+        const int64_t first = index * line.from + part * parts.from - start;
         for (int64_t byte = 0; byte < unit; byte += sizeof(Lane)) {
           lanes[lane++] = static_cast<Lane>((first + byte) / int64_t{sizeof(Lane)});
         }
       }
     }
-    const int64_t last = line.count - needed;
+    const int64_t last = line.extent - needed;
     const auto shuffle = window > kBytes ? shuffle_line<true> : shuffle_line<false>;
     Odometer at(copy);
     do {
@@ -202,11 +147,11 @@ class Shuffler {
     } while (at.advance());
 
     const int64_t done = last + pixels;
-    if (done == line.count) return true;
-    StridedCopy rest = whole;
-    rest.axes[has_parts ? 1 : 0].count -= done;
-    rest.from += done * line.from_stride;
-    rest.to += done * line.to_stride;
+    if (done == line.extent) return true;
+    Copy rest = whole;
+    rest.axes[has_parts ? 1 : 0].extent -= done;
+    rest.from += done * line.from;
+    rest.to += done * line.to;
     move_units(rest);
     return true;
   }
@@ -221,7 +166,7 @@ class Shuffler {
     const Lanes tag;
     const auto lanes = hn::Load(tag, order);
     const auto step = [&](int64_t pixel) HWY_ATTR {
-      const auto* window = reinterpret_cast<const Lane*>(from + pixel * line.from_stride);
+      const auto* window = reinterpret_cast<const Lane*>(from + pixel * line.from);
       auto values = hn::LoadU(tag, window);
       if constexpr (sizeof(Lane) > 1 && kTwoVectors) {
         values = permute(values, hn::LoadU(tag, window + hn::MaxLanes(tag)), lanes);
@@ -234,7 +179,7 @@ class Shuffler {
       } else {
         values = hn::TableLookupBytes(values, lanes);
       }
-      hn::StoreU(values, tag, reinterpret_cast<Lane*>(to + pixel * line.to_stride));
+      hn::StoreU(values, tag, reinterpret_cast<Lane*>(to + pixel * line.to));
     };
 #pragma GCC unroll 2
     for (int64_t pixel = 0; pixel < last; pixel += pixels) step(pixel);
@@ -248,7 +193,7 @@ template <class Lanes>
 class Transposer {
  public:
   // `along` is contiguous in the source, `across` in the destination, and `copy` has the rest.
-  static bool run(const StridedCopy& copy, const StridedCopy& along, const StridedCopy& across) {
+  static bool run(const Copy& copy, const Copy& along, const Copy& across) {
     const int64_t rows = positions_of(along);
     const int64_t columns = positions_of(across);
     if (rows < kSide || columns < kSide) return false;
@@ -279,9 +224,9 @@ class Transposer {
   static constexpr int64_t kUnit = sizeof(Lane);
   static constexpr int64_t kChunk = 256;
 
-  static int64_t positions_of(const StridedCopy& side) {
+  static int64_t positions_of(const Copy& side) {
     int64_t positions = 1;
-    for (const CopyAxis& axis : side.axes) positions *= axis.count;
+    for (const CopyAxis& axis : side.axes) positions *= axis.extent;
     return positions;
   }
 
@@ -338,28 +283,27 @@ class Transposer {
 };
 
 // False if no two sides of the copy are contiguous for long enough.
-bool transpose_units(StridedCopy copy) {
+bool transpose_units(Copy copy) {
   const int64_t unit = copy.element_bytes;
-  if (copy.axes[0].to_stride != unit) return false;
-  StridedCopy along;
-  StridedCopy across;
+  if (copy.axes[0].to != unit) return false;
+  Copy along;
+  Copy across;
   across.add(take_axis(copy, 0));
   // A short side goes on with the axis that continues it.
-  const auto extend = [&](StridedCopy& side, int64_t CopyAxis::* stride, int64_t& bytes,
-                          int64_t enough) {
+  const auto extend = [&](Copy& side, int64_t CopyAxis::* stride, int64_t& bytes, int64_t enough) {
     for (int index = 0; index < copy.axis_count && bytes < enough; ++index) {
       if (std::abs(copy.axes[index].*stride) != bytes) continue;
       if (copy.axes[index].*stride < 0) reverse(copy, copy.axes[index]);
-      bytes *= copy.axes[index].count;
+      bytes *= copy.axes[index].extent;
       side.add(take_axis(copy, index));
       index = -1;
     }
   };
   int64_t along_bytes = unit;
-  int64_t across_bytes = across.axes[0].count * unit;
+  int64_t across_bytes = across.axes[0].extent * unit;
   for (const int64_t enough : {16, 64, 512}) {
-    extend(along, &CopyAxis::from_stride, along_bytes, enough);
-    extend(across, &CopyAxis::to_stride, across_bytes, enough);
+    extend(along, &CopyAxis::from, along_bytes, enough);
+    extend(across, &CopyAxis::to, across_bytes, enough);
   }
   const auto in = [&]<class Lanes>(Lanes) { return Transposer<Lanes>::run(copy, along, across); };
   if (unit == 1) return in(hn::Full128<std::uint8_t>());
@@ -370,9 +314,12 @@ bool transpose_units(StridedCopy copy) {
 
 }  // namespace
 
-void copy_any(const StridedCopy& given) {
-  const StridedCopy copy = simplified(given);
-  if (given.element_bytes >= 4 && Shuffler<int32_t>::run(copy)) return;
+void copy_bits(Copy& copy) {
+  const int64_t bytes = copy.element_bytes;
+  if (copy.axes[0].from == 1 && copy.axes[0].to == 1)
+    copy.element_bytes *= take_axis(copy, 0).extent;
+  for (CopyAxis& axis : copy.axes) axis = {axis.extent, axis.from * bytes, axis.to * bytes};
+  if (bytes >= 4 && Shuffler<int32_t>::run(copy)) return;
   if (Shuffler<std::uint8_t>::run(copy) || transpose_units(copy)) return;
   move_units(copy);
 }
@@ -383,8 +330,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tilefold::cpu {
-void copy_strided(Target target, const StridedCopy& copy) {
-  TILEFOLD_FOR_TARGET(target, copy_any)(copy);
-}
+Copier::Loops bit_loops(Target target) { return TILEFOLD_FOR_TARGET(target, copy_bits); }
 }  // namespace tilefold::cpu
 #endif
