@@ -48,6 +48,7 @@ else()
   list(FILTER sources EXCLUDE REGEX "/openmp.cc$")
 endif()
 target_sources(tilefold PRIVATE ${sources})
+include(cmake/unity.cmake)
 include(cmake/cuda.cmake)
 include(cmake/sanitize.cmake)
 

@@ -205,7 +205,7 @@ Admission admit_small(const Request& request) {
   return Pooling(request).admit_small(kVariant);
 }
 
-constexpr Template kTemplates[] = {
+constexpr Template kPoolTemplates[] = {
     {"small", admit_small<Variant::unpadded>},
     {"small_pad", admit_small<Variant::one_divisor>},
     {"small_pad_div", admit_small<Variant::many_divisors>},
@@ -215,6 +215,6 @@ constexpr Template kTemplates[] = {
 
 }  // namespace
 
-std::span<const Template> avg_pool_templates() { return kTemplates; }
+std::span<const Template> avg_pool_templates() { return kPoolTemplates; }
 
 }  // namespace tilefold::ascend

@@ -98,7 +98,7 @@ Admission admit_ordinary(const Request& request) {
   return run_routed(request, "phases", describe(request.work, false, rule));
 }
 
-constexpr Template kTemplates[] = {{"n2h", admit_n2h}, {"ordinary", admit_ordinary}};
+constexpr Template kN2hTemplates[] = {{"n2h", admit_n2h}, {"ordinary", admit_ordinary}};
 
 }  // namespace
 
@@ -123,6 +123,6 @@ std::optional<BrokenRule> first_broken_rule(const Work& work, DType weight_dtype
   return std::nullopt;
 }
 
-std::span<const Template> conv_transpose_templates() { return kTemplates; }
+std::span<const Template> conv_transpose_templates() { return kN2hTemplates; }
 
 }  // namespace tilefold::ascend

@@ -288,7 +288,7 @@ Admission admit(const Request& request) {
   return kSchedule(resize);
 }
 
-constexpr Template kTemplates[] = {
+constexpr Template kNearestTemplates[] = {
     {"repeat_split_nh", admit<unless_repeating, repeat_split_nh>},
     {"repeat_all_rows", admit<unless_repeating, repeat_all_rows>},
     {"repeat_one_row", admit<unless_repeating, repeat_one_row>},
@@ -304,6 +304,6 @@ constexpr Template kTemplates[] = {
 
 }  // namespace
 
-std::span<const Template> nearest_templates() { return kTemplates; }
+std::span<const Template> nearest_templates() { return kNearestTemplates; }
 
 }  // namespace tilefold::ascend

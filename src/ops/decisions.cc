@@ -10,8 +10,6 @@
 namespace tilefold {
 namespace {
 
-using Rule = ResizedDecision::Rule;
-
 template <class Options>
 WeightedSum describe_resize(Interpolate resize, const Options& options, const Problem& problem,
                             Work& work) {
@@ -71,13 +69,13 @@ void describe(const InterpolateArgmax& options, const Problem& problem, Work& wo
     fail(work.operator_name, "dtype {} ends at {}, which is too narrow for {} classes",
          name_of(options.dtype), largest_of(options.dtype), work.source_channels);
   }
-  work.kind = ResizedDecision{resize.maps, Rule::argmax, options.dtype};
+  work.kind = ResizedDecision{resize.maps, ResizedDecision::Rule::argmax, options.dtype};
 }
 
 void describe(const InterpolateThreshold& options, const Problem& problem, Work& work) {
   if (std::isnan(options.threshold))
     fail(work.operator_name, "threshold must be a number, got nan");
-  work.kind = ResizedDecision{describe_forward_resize(options, problem, work).maps, Rule::threshold,
+  work.kind = ResizedDecision{describe_forward_resize(options, problem, work).maps, ResizedDecision::Rule::threshold,
                               DType::boolean, rounded_to(work.dtype, options.threshold)};
 }
 
@@ -88,7 +86,7 @@ void describe(const InterpolateLabels& options, const Problem& problem, Work& wo
     work.kind = resize;  // A lone tap wins every vote.
     return;
   }
-  ResizedDecision vote{resize.maps, Rule::vote, work.dtype};
+  ResizedDecision vote{resize.maps, ResizedDecision::Rule::vote, work.dtype};
   const WeightedSum nearest = resize_sum(
       {.size = options.size, .scale_factor = options.scale_factor, .mode = Mode::nearest_exact},
       work);

@@ -15,9 +15,9 @@ double lag(const LayerAxis& axis) {
 }
 
 // The figures of one size of tile, and the counts that follow from them.
-class TileModel {
+class PositionsModel {
  public:
-  TileModel(const Layer& layer, int64_t chunk, const TileSize& size)
+  PositionsModel(const Layer& layer, int64_t chunk, const TileSize& size)
       : layer_(layer),
         height_(layer.axes[1]),
         width_(layer.axes[2]),
@@ -182,7 +182,7 @@ Admission admit_positions(const Layer& layer) {
   // A strip of a chunk's inputs should stay in L1 while every output channel reads it.
   const int64_t chunk = chunk_channels(layer, 64);
   const auto choice = find_layer_tile(
-      layer, rules, [&](const TileSize& size) { return TileModel(layer, chunk, size).estimate(); });
+      layer, rules, [&](const TileSize& size) { return PositionsModel(layer, chunk, size).estimate(); });
   if (!choice) return decline_large_tile();
   return Admitted{facts_of(*choice, layer), make_positions_kernel(layer, *choice, chunk),
                   choice->cost.total_ns()};
