@@ -108,6 +108,21 @@ def measure(steps: dict[str, Step], sides: Sequence[str], count: int) -> list[st
     return cells
 
 
+def first_calls(name: str, size: int) -> list[str]:
+    """Seconds more than the plain model takes, in inference: the first call, and the worst later.
+
+    Each later call is the first at its height, its width or its batch.
+    """
+    model, (_, *shape) = PUBLIC_NETWORKS[name](size)
+    fast, unit = tilefold.torch.fuse(model.eval()), 32 if shape[-1] >= 64 else 4
+    extra = []
+    for batch, taller, wider in ((1, 0, 0), (1, 1, 0), (1, 0, 1), (2, 0, 0), (3, -1, 2)):
+        x = torch.randn(batch, *shape[:-2], shape[-2] + taller * unit, shape[-1] + wider * unit)
+        with torch.no_grad():
+            extra.append(-seconds(partial(model, x)) + seconds(partial(fast, x)))
+    return [f"{extra[0]:.1f}", f"{max(extra[1:]):.2f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     every_side = [*list(IN_PYTORCH)[1:], *RUNTIMES]
@@ -120,8 +135,16 @@ def main() -> None:
     parser.add_argument("--sides", nargs="+", choices=every_side, default=["fuse"])
     parser.add_argument("--size", type=int, default=256, help="an image's side; a multiple of 32")
     parser.add_argument("--rounds", type=int, default=7, help="timed steps of each side")
+    parser.add_argument(
+        "--first-calls", action="store_true", help="time those at new sizes instead"
+    )
     options = parser.parse_args()
 
+    if options.first_calls:
+        print("| Network | First call, s | First at another size, s |\n|---|--:|--:|")
+        for name in options.networks:
+            print(f"| {' | '.join([name, *first_calls(name, options.size)])} |", flush=True)
+        return
     print(f"| Network | Step | Layout | PyTorch, ms | {' | '.join(options.sides)} |")
     print(f"|---|---|---|--:|{'--:|' * len(options.sides)}")
     for row in product(options.networks, options.steps, options.layouts):

@@ -18,6 +18,8 @@ PATHS = {
     "is_legacy_batched": "torch._C:_functorch.is_legacy_batchedtensor",
     "is_transformed": "torch._C:_functorch.is_functorch_wrapped_tensor",
     # Operators and overrides.
+    "FrameAction": "torch._C:_dynamo.eval_frame._FrameAction",
+    "FrameExecStrategy": "torch._C:_dynamo.eval_frame._FrameExecStrategy",
     "autocast_disabled": "torch._C:_DisableAutocast",
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
     "convolution_backend": "torch._C:_select_conv_backend",
@@ -30,15 +32,17 @@ PATHS = {
     "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "next_node_number": "torch._C:_autograd._get_sequence_nr",
     "running_node": "torch._C:_current_autograd_node",
+    "set_code_strategy": "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
     # Dynamo, for `fuse`.
+    "AutogradFunction": "torch._dynamo.variables.higher_order_ops:AutogradFunctionApplyVariable",
     "CatchErrorsWrapper": "torch._dynamo.convert_frame:CatchErrorsWrapper",
     "ConvertFrameAssert": "torch._dynamo.convert_frame:ConvertFrameAssert",
     "ConvertFrameReturn": "torch._dynamo.types:ConvertFrameReturn",
-    "FrameAction": "torch._dynamo.types:FrameAction",
-    "FrameExecStrategy": "torch._dynamo.types:FrameExecStrategy",
     "Hooks": "torch._dynamo.hooks:Hooks",
     "Unsupported": "torch._dynamo.exc:Unsupported",
     "UserFunctionVariable": "torch._dynamo.variables:UserFunctionVariable",
+    "VariableBuilder": "torch._dynamo.variables.builder:VariableBuilder",
+    "attention_is_traced": "torch.nn.modules.activation:_is_make_fx_tracing",
     "callback_for_stance": "torch._dynamo.eval_frame:_callback_from_stance",
     "compile_lock": "torch._dynamo.convert_frame:compile_lock",
     "dynamo_config": "torch._dynamo:config",
@@ -48,7 +52,6 @@ PATHS = {
     "is_fx_tracing": "torch.fx._symbolic_trace:is_fx_symbolic_tracing",
     "is_library_code": "torch._dynamo.trace_rules:check",
     "native_functions": "torch._C:_nn",
-    "run_fake_node": "torch._dynamo.utils:run_node",
     "set_frame_callback": "torch._C:_dynamo.eval_frame.set_eval_frame",
     "size_config": "torch.fx.experimental:_config",
     "tracing_rules": "torch._dynamo.trace_rules:get_torch_obj_rule_map",
@@ -56,6 +59,8 @@ PATHS = {
     "compile_with_inductor": "torch._inductor.compile_fx:compile_fx",
     "options_of_mode": "torch._inductor:list_mode_options",
 }
+
+_NOT_FOR_FUSE = {"compile_with_inductor", "cuda_stream", "options_of_mode"}
 
 # Attributes by which Dynamo's objects, and the functions that it meets, describe themselves.
 BACKEND_OF_CALLBACK = "_torchdynamo_orig_backend"
@@ -71,6 +76,12 @@ def __getattr__(name: str) -> Any:
     except (AttributeError, ImportError) as error:
         raise lacking(PATHS[name].replace(":", ".")) from error
     return value
+
+
+def require_all() -> None:
+    """For `fuse`, where a later error would pass for a frame that Dynamo cannot capture."""
+    for name in PATHS.keys() - globals().keys() - _NOT_FOR_FUSE:
+        __getattr__(name)
 
 
 def lacking(name: str) -> RuntimeError:

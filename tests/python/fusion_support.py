@@ -1,10 +1,14 @@
 """What the tests of `fuse` share."""
 
+import contextlib
+from unittest import mock
+
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import tilefold.torch
+from tilefold.torch._fusion import frames
 from tilefold.torch._operators import interpolate_conv
 
 
@@ -50,3 +54,10 @@ def rewrites():
     """The places of the folds, and the reasons for the refusals, since the last such call."""
     report = tilefold.torch.report(reset=True)
     return [one.place for one in report.rewritten], [one.reason for one in report.refused]
+
+
+@contextlib.contextmanager
+def captures():
+    """Gives the calls that have had Dynamo convert a frame, so far in the block."""
+    with mock.patch.object(frames, "_convert", wraps=frames._convert) as convert:
+        yield convert.call_args_list

@@ -5,12 +5,15 @@ Capturing a graph takes seconds, so most of this is left to `make check-networks
 
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
+import tilefold.torch
 from fusion_support import always_folding as always_folding
-from fusion_support import assert_agree, rewrites, step
+from fusion_support import assert_agree, captures, rewrites, step
 from fusion_support import fresh_compiler as fresh_compiler
 from tilefold.torch import fuse
 from torch_support import fresh_report as fresh_report
@@ -125,3 +128,81 @@ def test_every_mode(name):
             rewrites()
             assert_agree(fast, model, torch.randn(shape), tolerance=1e-4)
             assert rewrites()[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_one_capture_serves_other_sizes_and_batches(name):
+    """MONAI's U-Net branches on whether a size is odd, so it gets even ones."""
+    build, (first, *others), _ = NETWORKS[name]
+    model = build().eval()
+    fast, others = fuse(model), [(1, 1, 32, 48, 64)] if len(first) == 5 else others
+    with torch.no_grad(), captures() as frames:
+        for batch, shape in zip((1, 1, 3, 2), (first, *others, first), strict=False):
+            assert_agree(fast, model, torch.randn(batch, *shape[1:]), tolerance=1e-4)
+            assert rewrites()[0]
+    assert len(frames) == 1
+
+
+def scores(*shape):
+    """Whole numbers are enlarged exactly by powers of 2, so even ties agree with PyTorch's."""
+    return torch.randint(-9, 9, shape).float()
+
+
+def segformer_labels(package, sizes):
+    process = package.SegformerImageProcessor().post_process_semantic_segmentation
+    return process, (SimpleNamespace(logits=scores(len(sizes), 5, 8, 8)), sizes)
+
+
+def sam_masks(package, sizes):
+    process = package.SamImageProcessor(pad_size={"height": 16, "width": 16}).post_process_masks
+    return process, (scores(len(sizes), 2, 3, 8, 8), torch.tensor(sizes), [(16, 8)] * len(sizes))
+
+
+def mask2former(task, package, sizes):
+    outputs = SimpleNamespace(
+        class_queries_logits=4 * torch.randn(len(sizes), 4, 4),
+        masks_queries_logits=scores(len(sizes), 4, 12, 12),
+    )
+    process = getattr(package.Mask2FormerImageProcessor(), f"post_process_{task}_segmentation")
+    return process, (
+        outputs,
+        *{"semantic": (), "instance": (0.5, 0.5, 0.8), "panoptic": (0.5, 0.5, 0.1, set())}[task],
+        [(24 * h, 24 * w) for h, w in sizes],
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "operator"),
+    [
+        (segformer_labels, "interpolate_argmax"),
+        (sam_masks, "interpolate_threshold"),
+        (partial(mask2former, "semantic"), "interpolate_argmax"),
+        (partial(mask2former, "instance"), None),
+        (partial(mask2former, "panoptic"), None),
+    ],
+    ids=["segformer", "sam", "semantic", "instance", "panoptic"],
+)
+def test_transformers_post_processing(make, operator):
+    """The last two read each score inside a loop, and have no pair that could be joined."""
+    package = import_module("transformers")
+    fast = fuse(make(package, [(32, 32)])[0])
+    for sizes, is_new_batch in (([(32, 32)], True), ([(32, 16)], False), ([(16, 32)] * 2, True)):
+        process, arguments = make(package, sizes)
+        with captures() as frames:
+            results, wanted = (tree_leaves(side(*arguments)) for side in (fast, process))
+        assert is_new_batch or not frames
+        for result, expected in zip(results, wanted, strict=True):
+            if isinstance(expected, torch.Tensor):
+                # Mask2Former's scores are no whole numbers, so a near tie may go either way.
+                assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+                assert (result != expected).sum() <= expected.numel() // 100_000
+            else:
+                assert result == pytest.approx(expected, abs=1e-5)
+        report = tilefold.torch.report(reset=True)
+        assert [one.operator for one in report.rewritten] == [operator] * len(sizes) * bool(
+            operator
+        )
+        assert bool(report.refused) == (operator is None)
+        for one in report.refused:
+            assert "Dynamo stops at image_processing_mask2former.py:" in one.reason

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import tomllib
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
 
 import tilefold.torch
@@ -49,6 +51,24 @@ def test_training_keeps_our_kernels_at_any_size():
     ]
     backward = [f"{name}_backward" for name in forward]
     assert taken() == dict.fromkeys(["convolution", "convolution_backward", *forward, *backward], 2)
+
+
+def test_the_graph_holds_our_operators_and_aten_is_left_alone(monkeypatch):
+    graphs, resize = [], torch.ops.aten.upsample_bilinear2d.vec
+    run = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or make_boxed_func(graph))
+    before = resize.py_kernels
+
+    def compile_unpatched(*given, **_):
+        assert resize.py_kernels is before
+        return run(*given)
+
+    monkeypatch.setattr(_torch_private, "compile_with_inductor", compile_unpatched)
+    net, x = Net(), sample(2, 3, 16, 16)
+    assert_same(training_step(torch.compile(net, backend="tilefold"), x), training_step(net, x))
+    ours = {node.target for graph in graphs for node in graph.graph.nodes}
+    names = {str(target).split(".")[1] for target in ours if str(target).startswith("tilefold.")}
+    forward = {"conv_transpose", "max_pool", "interpolate", "avg_pool", "adaptive_avg_pool"}
+    assert names == forward | {f"{name}_backward" for name in forward}
 
 
 def resize(mode, **options):

@@ -1,7 +1,6 @@
 """Argmax, threshold and the loss inside PyTorch: autograd, tracers, `fuse` and the backend."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -100,6 +99,46 @@ def test_the_functions_run_eagerly_compiled_and_exported():
         assert_agree(side, plain, x, target)
 
 
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_mode_for_each_axis(batched):
+    modes, size = ("nearest-exact", "linear", "linear"), (5, 12, 16)
+    x, target = torch.randint(-9, 9, (2, 4, 3, 3, 4)).float(), torch.randint(4, (2, *size))
+    x, target = (x, target) if batched else (x[0], target[0])
+    labels = tilefold.interpolate_labels(x.long().numpy(), size, mode=modes)
+
+    def ours(x, target):
+        return (
+            tilefold.interpolate_argmax(x, size, mode=modes),
+            tilefold.interpolate_threshold(x, size, mode=modes, threshold=0.3),
+            tilefold.interpolate_cross_entropy(x, target, mode=modes),
+            tilefold.interpolate_labels(x.long(), size, mode=modes),
+        )
+
+    def two_steps(x, target):
+        slices = functional.interpolate(x if batched else x[None], (5, 3, 4), mode="nearest-exact")
+        scores = functional.interpolate(slices, size, mode="trilinear")
+        loss = functional.cross_entropy(scores, target if batched else target[None])
+        scores = scores if batched else scores[0]
+        return scores.argmax(-4), scores > 0.3, loss, torch.from_numpy(labels)
+
+    x.requires_grad_()
+    for side in (ours, torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=True)):
+        assert_agree(side, two_steps, x, target)
+    gradients = [torch.func.grad(lambda x, f=f: f(x, target)[2])(x) for f in (ours, two_steps)]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_gradient_of_a_jax_array_is_one(dtype):
+    jax = pytest.importorskip("jax")
+    x, target = operands(getattr(torch, dtype))
+    arrays = jax.numpy.asarray(x.detach().float().numpy(), dtype), jax.numpy.asarray(target.numpy())
+    result = tilefold.interpolate_cross_entropy_backward(1.0, *arrays)
+    assert isinstance(result, jax.Array)
+    wanted = tilefold.interpolate_cross_entropy_backward(1.0, x.detach(), target)
+    assert (result.dtype, result.tolist()) == (dtype, wanted.tolist())
+
+
 def test_opcheck():
     x, target = operands()
     x = channels_last(x.detach())
@@ -187,17 +226,6 @@ def test_the_backend_makes_the_same_rewrites():
 
     assert_agree(torch.compile(model, backend=backend), model, *operands())
     assert rewritten() == (["argmax", "threshold", "cross_entropy"], [])
-
-
-@pytest.mark.slow
-def test_fuse_finds_transformers_post_processing_at_any_size():
-    transformers = pytest.importorskip("transformers")
-    process = transformers.SegformerImageProcessor().post_process_semantic_segmentation
-    fast, outputs = fuse(process), SimpleNamespace(logits=operands()[0].detach())
-    for sizes in ([(12, 16), (6, 8)], [(24, 32), (12, 8)]):
-        torch.testing.assert_close(fast(outputs, sizes), process(outputs, sizes))
-    names, reasons = rewritten()
-    assert (set(names), reasons) == ({"argmax"}, [])
 
 
 @pytest.mark.slow

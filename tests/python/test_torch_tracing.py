@@ -1,9 +1,12 @@
 """tilefold's own functions under make_fx, torch.compile and autocast."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import tilefold
@@ -31,6 +34,66 @@ def test_make_fx_records_a_call_and_not_its_result(options):
 
     graph = make_fx(function, **options)(torch.zeros(1, 1, 2, 2))
     assert [y.item() for y in graph(torch.ones(1, 1, 2, 2))] == [2, 3, 4]
+
+
+IMAGE, WEIGHT = sample(1, 2, 4, 4).numpy(), sample(2, 2, 2, 2)
+TARGET = torch.zeros(1, 8, 8, dtype=torch.int64)
+PLAN = tilefold.plan("conv_transpose", IMAGE.shape, weight_shape=WEIGHT.shape)
+
+
+@pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}])
+@pytest.mark.parametrize(
+    ("call", "traced"),
+    [
+        (partial(tilefold.conv_transpose, IMAGE), WEIGHT),
+        (partial(tilefold.conv_transpose, IMAGE, WEIGHT.numpy()), sample(2)),
+        (partial(tilefold.interpolate_conv, IMAGE, scale_factor=2), WEIGHT),
+        (partial(PLAN, IMAGE), WEIGHT),
+        (partial(tilefold.conv_transpose_backward, IMAGE, IMAGE[..., 1:, 1:]), WEIGHT),
+        (
+            lambda at: tilefold.max_pool_backward(IMAGE, at, (1, 2, 8, 8), 2),
+            TARGET[:, None, :4, :4].repeat(1, 2, 1, 1),
+        ),
+        (partial(tilefold.interpolate_cross_entropy, IMAGE), TARGET),
+        (
+            lambda weight: tilefold.interpolate_cross_entropy(IMAGE, TARGET.numpy(), weight=weight),
+            torch.ones(2),
+        ),
+        (lambda out: tilefold.avg_pool(IMAGE, 2, out=out), sample(1, 2, 2, 2)),
+    ],
+)
+def test_a_traced_operand_beside_a_numpy_array_is_not_frozen(call, traced, options):
+    call(traced)
+    with pytest.raises(TypeError, match="constant"):
+        make_fx(lambda operand: (call(operand), operand)[1], **options)(traced)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.parametrize("kind", ["plain subclass", "Tensor", "TVTensor"])
+def test_a_subclass_gets_the_type_that_pytorch_gives(kind, needs_gradient):
+    tv_tensors = pytest.importorskip("torchvision.tv_tensors")
+    x = sample(1, 2, 4, 4).requires_grad_(needs_gradient)
+    x = x.as_subclass(Tagged) if kind == "plain subclass" else tv_tensors.Image(x)
+    with tv_tensors.set_return_type(kind if kind != "plain subclass" else "Tensor"):
+        wanted = type(functional.interpolate(x, scale_factor=2))
+        results = [
+            tilefold.interpolate(x, scale_factor=2),
+            *tilefold.max_pool(x, 2, return_indices=True),
+            tilefold.avg_pool_backward(x, (1, 2, 8, 8), 2),
+            tilefold.conv_transpose(x, WEIGHT),
+            PLAN(x, WEIGHT),
+            tilefold.interpolate_argmax(x, (8, 8)),
+            tilefold.interpolate_cross_entropy(x, TARGET),
+        ]
+    assert [type(y) for y in results] == [wanted] * len(results)
+    assert torch.equal(results[0], functional.interpolate(x, scale_factor=2))
+    with torch.no_grad():
+        out = torch.empty(1, 2, 2, 2)
+        assert tilefold.avg_pool(x, 2, out=out) is out
 
 
 def test_what_a_tracer_cannot_record_is_refused_but_other_modes_let_it_run():

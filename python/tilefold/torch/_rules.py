@@ -27,9 +27,7 @@ _FEWEST_CHANNELS = 8
 
 MAY_IGNORE_FACTOR = "PyTorch may ignore the scale factor of an axis that keeps or doubles its size"
 
-_GENERAL_CUDA_TEMPLATES = ("big_window", "simt")
-
-# On small tensors the planner chooses `simt` because it starts soonest, not as a last resort.
+# On small tensors the planner chooses scalar code because it starts soonest, not as a last resort.
 _MOST_SCALAR_ELEMENTS = 2**13
 
 
@@ -86,9 +84,9 @@ def why_slower(call: Translation, x: Tensor, plan: _core.Plan) -> str | None:
         return _MATRIX_INSTRUCTIONS
     # Some of PyTorch's backward kernels refuse to run in its deterministic mode. Ours never do.
     needed = call.backward and torch.are_deterministic_algorithms_enabled()
-    if x.is_cuda and plan.template in _GENERAL_CUDA_TEMPLATES and not needed:
+    if x.is_cuda and not plan.tuned and not needed:
         return "no tuned CUDA kernel serves it"
-    if plan.template in ("simt", "general") and x.is_cpu:
+    if x.is_cpu and not plan.tuned:
         shapes = (plan.input_shape, plan.output_shape, call.weight_shape or ())
         if max(map(math.prod, shapes)) > _MOST_SCALAR_ELEMENTS:
             return "no vector kernel serves it"

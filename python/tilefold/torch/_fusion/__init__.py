@@ -2,7 +2,9 @@
 
 Getting a graph:
     capture.py      `fuse`, and the fused modules and functions that it returns
-    frames.py       has Dynamo capture the frames of a fused call, without its habits
+    frames.py       has Dynamo capture the frames of a fused call
+    habits.py       keeps Dynamo's habits from showing meanwhile
+    shapes.py       keeps it from tying a graph to sizes
     reach.py        whether a frame can reach a resize at all
     uncaptured.py   tells the report where a resize ran outside a graph, and why
     backend.py      the backend, which also keeps Inductor from pooling and resizing by itself

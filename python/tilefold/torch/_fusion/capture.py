@@ -15,9 +15,12 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import nn
 
-from tilefold._tracing import is_watched
+from tilefold._tracing import Watcher, is_watched
 
 Model = TypeVar("Model", bound=Callable[..., Any])
+
+# These see the plain model.
+_TRACERS: tuple[Watcher, ...] = ("dynamo", "tracer", "export", "jit", "fx")
 
 
 def fuse(model: Model) -> Model:
@@ -48,7 +51,7 @@ class _Fused:
         self._original, self._captured = original, Captured(original)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if is_watched(by=("dynamo", "tracer", "export", "jit", "fx")):
+        if is_watched(by=_TRACERS):
             return self._original(*arguments, **keywords)
         return self._captured.call(arguments, keywords)
 
@@ -75,7 +78,7 @@ def _second_handle(model: nn.Module) -> nn.Module:
         # Some modules make others of their class, as a slice of a `Sequential` does.
         @functools.wraps(inherited)
         def call(self: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-            if self is handle:
+            if self is handle and not (isinstance(own, _Fused) and is_watched(by=_TRACERS)):
                 return own(*arguments, **keywords)
             return inherited(self, *arguments, **keywords)
 

@@ -58,6 +58,9 @@ def _folded(
     # Inductor runs every convolution of images channels-last, whatever the model's format.
     working_format = channels_last or (weight.ndim == 4 and is_watched(by=("tracer",)))
     widths = [part.x.shape[1] for part in pending.parts]
+    fits = sum(widths) == weight.shape[1] * geometry["groups"]
+    if not fits or (bias is not None and bias.shape != weight.shape[:1]):
+        return None  # PyTorch raises its own error.
     all_columns = weight.split(widths, 1) if len(widths) > 1 else [weight]
     folds, plain, plain_columns = [], [], []
     for part, columns in zip(pending.parts, all_columns, strict=True):
@@ -103,7 +106,9 @@ def _gives_channels_last(pending: Pending, weight: Tensor, geometry: Options) ->
     if not wanted or weight.ndim < 5 or not weight.is_cpu:
         return wanted
     # Of the libraries that it has for volumes, only oneDNN keeps that format.
-    x = autograd.autocast(weight.new_empty(()))[0].expand(_sizes.example_of(pending.shape))
+    x = weight.new_empty((), dtype=autograd.autocast_type(weight)).expand(
+        _sizes.example_of(pending.shape)
+    )
     dilation = _sizes.for_each_axis(geometry["dilation"], 3)
     padding = [size * step for size, step in zip(weight.shape[2:], dilation, strict=True)]
     arguments = ([1] * 3, padding, dilation, False, [0] * 3, geometry["groups"])
@@ -114,7 +119,7 @@ def _gives_channels_last(pending: Pending, weight: Tensor, geometry: Options) ->
 def _options(part: Part, weight: Tensor, geometry: Options, channels_last: bool) -> Options:
     """Those of `interpolate_conv`. Raises if it would differ from PyTorch, or lose."""
     options, axes = part.options(), part.x.ndim - 2
-    if part.x.dtype != weight.dtype and autograd.autocast(part.x[:0])[0].dtype != weight.dtype:
+    if autograd.autocast_type(part.x) != weight.dtype:
         raise DeclinedError("the resize has another type than the convolution")
     padding = 0 if geometry["padding"] == "valid" else geometry["padding"]
     options["padding"] = padding if padding == "same" else _sizes.for_each_axis(padding, axes)

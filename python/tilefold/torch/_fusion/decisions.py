@@ -94,7 +94,7 @@ def _template(name: str, values: Sequence[Any], shape: Any, dtype: torch.dtype, 
         plan = _core.Plan(operator, shape, dtype_name(dtype), layout)
     except (TypeError, ValueError) as error:
         raise DeclinedError(str(error)) from None
-    if plan.template == "simt":
+    if not plan.tuned:
         reason = plan.refusals["compare" if name == THRESHOLD else "strips"]
         raise DeclinedError(f"the plan has only scalar code: {reason}")
     if plan.template == "strips":

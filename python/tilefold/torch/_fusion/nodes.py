@@ -19,11 +19,12 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.node import map_arg
 from torch.nn import functional
 
 from tilefold import _core
 from tilefold import _torch_private as private
-from tilefold.torch._sizes import Options, for_each_axis
+from tilefold.torch._sizes import Options, fixed, for_each_axis
 
 #: Each function that resizes, and the keywords of `F.interpolate` that it implies.
 RESIZES: dict[Any, dict[str, Any]] = {
@@ -44,6 +45,17 @@ def value_of(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else node
 
 
+def constant(argument: Any) -> Any:
+    """An option such as an axis, which may be symbolic. The graph then holds only for its value."""
+    return fixed(map_arg(argument, value_of))
+
+
+def is_number(argument: Any) -> bool:
+    return isinstance(
+        value_of(argument), int | float | torch.SymInt | torch.SymFloat | torch.SymBool
+    )
+
+
 def name_of(node: Node) -> str:
     """The method's name, or that of a function of PyTorch or Python; else the empty string."""
     if node.op == "call_method":
@@ -59,7 +71,11 @@ def place_of(node: Node) -> str:
         path = list(modules.values())[-1][0]
         steps = re.findall(
             r"\w+",
-            re.sub(r"^.*cell_contents|^\w+\[.*?\]|\._modules|\._original\b|getattr", "", path),
+            re.sub(
+                r"^.*cell_contents|^\w+(\[.*?\])+|\._modules|\._original\b|\.__self__|getattr",
+                "",
+                path,
+            ),
         )
         if steps:
             return ".".join(steps)
@@ -97,6 +113,11 @@ def resize_options(node: Node) -> dict[str, Any] | None:
     ):
         return None
     return {**options, **RESIZES[node.target]}
+
+
+def padding_of(node: Node) -> dict[str, Any]:
+    given = arguments_of(node, "input", "pad", mode="constant", value=None)
+    return {name: given[name] for name in ("pad", "mode", "value")}
 
 
 def windowed_call(node: Node) -> tuple[str, int, Options] | None:

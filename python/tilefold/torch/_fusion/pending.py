@@ -49,14 +49,12 @@ class Part:
 
     def to_save(self, *operands: Any) -> Tensor:
         """`x`, for a call that keeps it if `x` or one of `operands` needs a gradient."""
-        return (
-            _copy(self.x) if self.shared and autograd.needs_gradient(self.x, *operands) else self.x
-        )
+        unsafe = self.shared or self.x.is_inference()
+        return _copy(self.x) if unsafe and autograd.needs_gradient(self.x, *operands) else self.x
 
     def options(self, *, antialias: bool = False) -> Options:
         """The resize as tilefold's whole jobs take it. Raises where they would differ or lose."""
-        if self.resize is None:
-            raise DeclinedError("the tensor is already resized")
+        assert self.resize is not None
         if not self.x.is_cpu:
             raise DeclinedError("rewrites are priced only for the CPU")
         if not self.x.is_floating_point() or not self.x.numel():
@@ -151,7 +149,8 @@ def resize(site: Site, x: Tensor, keywords: Options, shared: bool, at_risk: bool
 def join(operands: Sequence[tuple[Pending | Tensor, bool, bool]]) -> Pending:
     """`cat` over the channels. Each operand comes with `shared` and `at_risk`, as for `resize`."""
     batched = next(one.batched for one, _, _ in operands if isinstance(one, Pending))
-    parts, channels_last = [], batched
+    parts: list[Part] = []
+    channels_last = batched
     for one, shared, at_risk in operands:
         if isinstance(one, Tensor):
             x = one if batched else one[None]
@@ -160,15 +159,10 @@ def join(operands: Sequence[tuple[Pending | Tensor, bool, bool]]) -> Pending:
         parts += one.parts
         channels_last = channels_last and one.channels_last
     pending = Pending(parts, channels_last, batched)
-    first = parts[0].x
-    for x in (part.x for part in parts):
-        # Autocast narrows each part as it would narrow the whole.
-        alike = (
-            x.dtype == first.dtype
-            or len({one.dtype for one in autograd.autocast(x[:0], first[:0])}) == 1
-        )
-        if not alike or x.shape[1] == 0:
-            return pending.holding(pending.computed("a part has another type, or no channels"))
+    # Autocast narrows each part as it would narrow the whole.
+    types = {autograd.autocast_type(part.x) for part in parts}
+    if len(types) > 1 or any(part.x.shape[1] == 0 for part in parts):
+        return pending.holding(pending.computed("a part has another type, or no channels"))
     return pending
 
 

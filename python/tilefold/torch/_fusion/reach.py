@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,15 +18,16 @@ from torch import Tensor
 from tilefold.torch._fusion.nodes import RESIZES
 
 _NAMES = {function.__name__ for function in RESIZES}
-_LIBRARIES = {"numpy", "tilefold", "torch", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", "tilefold", "torch"}
 _MOST_OBJECTS = 50_000
 
 
 def may_resize(code: CodeType, namespace: dict[str, Any], values: Iterable[Any]) -> bool:
     """From a frame's code, its globals, and its arguments."""
-    waiting, seen = [*values, *_named_in(code, namespace)], {}
+    waiting = deque([*_named_in(code, namespace), *values])
+    seen: dict[int, Any] = {}
     while waiting and len(seen) < _MOST_OBJECTS:
-        value = waiting.pop()
+        value = waiting.popleft()
         if id(value) in seen:
             continue
         seen[id(value)] = value
@@ -51,8 +53,13 @@ def _references_of(value: Any) -> Iterable[Any]:
     return gc.get_referents(value)
 
 
+def is_standard(module: object) -> bool:
+    """Whether it is the name of a module of Python's own."""
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
 def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    return is_standard(module) or str(module).partition(".")[0] in _LIBRARIES
 
 
 def _named_in(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:

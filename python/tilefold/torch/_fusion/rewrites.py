@@ -10,11 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 from torch.fx import Node
 
-from tilefold.torch import _sizes
 from tilefold.torch._fusion import convolution, decisions, nodes, uncaptured
 from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
 from tilefold.torch._fusion.search import Change, Search, note_at, site_of
@@ -122,9 +120,9 @@ def _convolution(node: Node) -> Match:
     )
     x, axes = given["input"], value_of(given["weight"]).ndim - 2
     search = Search(FOLD, node, axes).run(x)
-    if any(stride != 1 for stride in _sizes.per_axis(given["stride"], axes)):
+    if any(stride != 1 for stride in nodes.listed(nodes.constant(given["stride"]))):
         search.refuse("the convolution has a stride")
-    if given["groups"] != 1 and search.joins:
+    if nodes.constant(given["groups"]) != 1 and search.joins:
         search.refuse("the convolution has groups, and reads a concatenation")
     geometry = {name: given[name] for name in ("padding", "dilation", "groups")}
     operands = (x, given["weight"], given["bias"], geometry)
@@ -158,7 +156,8 @@ def _moves_channels_last(node: Node) -> bool:
     if name not in ("permute", "transpose", "movedim") or node.kwargs:
         return False
     rank = value_of(node).ndim
-    listed: Any = node.args[1] if isinstance(node.args[1], tuple | list) else node.args[1:]
+    given = nodes.constant(node.args[1:])
+    listed = given[0] if isinstance(given[0], tuple) else given
     if rank not in (3, 4, 5) or not all(isinstance(axis, int) for axis in listed):
         return False
     order = [axis % rank for axis in listed]
@@ -212,7 +211,7 @@ def _lone(search: Search) -> Search:
 
 
 def _axis_of(given: dict[str, Any]) -> int | None:
-    axis, x = given.get("axis", given["dim"]), value_of(given["input"])
+    axis, x = nodes.constant(given.get("axis", given["dim"])), value_of(given["input"])
     return axis % x.ndim if type(axis) is int and isinstance(x, Tensor) and x.ndim else None
 
 
@@ -231,8 +230,7 @@ def _keeps_order(node: Node, axis: int) -> bool:
 def _threshold(node: Node) -> Match | None:
     given = nodes.arguments_of(node, "input", "other")
     x, threshold = given["input"], given["other"]
-    is_number = isinstance(value_of(threshold), int | float | torch.SymInt | torch.SymFloat)
-    if not isinstance(value_of(x), Tensor) or not is_number or "out" in given:
+    if not isinstance(value_of(x), Tensor) or not nodes.is_number(threshold) or "out" in given:
         return None
     views = []
     while _drops_or_adds_an_axis(x):

@@ -78,7 +78,7 @@ class Search:
             return ()
         if name_of(node) in nodes.CONCATENATIONS:
             given = nodes.arguments_of(node, "tensors", dim=0)
-            axis, tensors = given.get("axis", given["dim"]), given["tensors"]
+            axis, tensors = nodes.constant(given.get("axis", given["dim"])), given["tensors"]
             joins_channels = (
                 isinstance(axis, int)
                 and axis % result.ndim == result.ndim - self._axes - 1
@@ -92,7 +92,7 @@ class Search:
         follows = (
             nodes.keeps_values(node)
             or self._samples_of(node) is not NotImplemented
-            or (name_of(node) == "pad" and len(_padding_of(node)["pad"]) <= 2 * self._axes)
+            or (name_of(node) == "pad" and len(nodes.padding_of(node)["pad"]) <= 2 * self._axes)
             or nodes.is_in_place(node)
         )
         return (operand,) if follows else ()
@@ -108,7 +108,9 @@ class Search:
             nodes.arguments_of(node, "input", dim=None)["dim"],
         )
         if name != "getitem":
-            changes = index == 0 and value_of(node).ndim == before + (-1 if batched else 1)
+            changes = nodes.constant(index) == 0 and value_of(node).ndim == before + (
+                -1 if batched else 1
+            )
             return (0 if batched else None) if changes else NotImplemented
         if isinstance(index, tuple) and all(rest in (slice(None), ...) for rest in index[1:]):
             index = index[0] if index else ...
@@ -153,7 +155,7 @@ class Search:
             tensors = nodes.arguments_of(step, "tensors")["tensors"]
             return pending.join, [(one, *self._risks(one, step)) for one in tensors]
         if name == "pad":
-            return pending.pad, x, _padding_of(step)
+            return pending.pad, x, nodes.padding_of(step)
         if (samples := self._samples_of(step)) is not NotImplemented:
             return pending.index, x, samples
         usual = torch.contiguous_format if name == "contiguous" else torch.preserve_format
@@ -187,11 +189,6 @@ def note_at(resize: Node, note: Callable[..., None], site: Site, *rest: Any) -> 
 
 def _resizes_among(steps: Sequence[Node]) -> list[Node]:
     return [step for step in steps if nodes.resize_options(step) is not None]
-
-
-def _padding_of(node: Node) -> dict[str, Any]:
-    given = nodes.arguments_of(node, "input", "pad", mode="constant", value=None)
-    return {name: given[name] for name in ("pad", "mode", "value")}
 
 
 def _defer(step: Node, call: Sequence[Any]) -> None:

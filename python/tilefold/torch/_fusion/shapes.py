@@ -10,38 +10,89 @@ dropped and the formula is used. Other calls, and the model's own branches, keep
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx.node import map_aggregate, map_arg
 
+from tilefold import _torch_private as private
 from tilefold.torch import _sizes
 from tilefold.torch._fusion import nodes, pending
 from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
-from tilefold.torch._sizes import Length
+from tilefold.torch._operators import autograd
+from tilefold.torch._sizes import Length, Options
 
 _KEEPS_SHAPE = re.compile(
     rf"({nodes.ACTIVATIONS})_?|(batch|group|instance|layer|rms)_norm|(log_)?softmax|dropout(\dd)?"
     "|contiguous|clone|roll"
 )
+_result_types: dict[str, torch.dtype] = {}
 
 
 def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) -> Any:
     """`run` is the function with which Dynamo runs a node on fake tensors."""
     x = value_of(operand_of(node))
-    is_plain = isinstance(x, Tensor) and not nodes.has_subclass(node)
-    if not is_plain or (shape := _shape_of(node, x)) is None:
-        return run(tracer, node, *rest)
-    with tracer.shape_env.suppress_guards():
-        result = run(tracer, node, *rest)
-        if isinstance(result, tuple):
-            return tuple(_with_shape(part, shape) for part in result)
-        return result if shape is ... else _with_shape(result, shape)
+    plainly, name = partial(run, tracer, node, *rest), name_of(node)
+    if not isinstance(x, Tensor) or nodes.has_subclass(node) or private.is_transformed(x):
+        return plainly()
+    if name in ("squeeze", "squeeze_") and x.ndim:
+        return _squeezed(node, x)
+    if name == "gt" and len(node.args) == 2 and nodes.is_number(node.args[1]):
+        return x.new_empty_strided(x.shape, _strides_like(x, x.shape), dtype=torch.bool)
+    # After an error the call runs again, so that the graph is tied to what made it fail.
+    with contextlib.suppress(Exception):
+        if (shape := _shape_of(node, x)) is not None:
+            with tracer.shape_env.suppress_guards():
+                result = _resized(node, x, shape, plainly) if name == "interpolate" else plainly()
+                if isinstance(result, tuple):
+                    return tuple(_with_shape(part, shape) for part in result)
+                return result if shape is ... else _with_shape(result, shape)
+    try:
+        return plainly()
+    except RuntimeError as error:
+        if not isinstance(error.__cause__, TypeError):
+            raise
+    # Some parameters take an integer, but no symbolic one: `scale_factor`, for example.
+    return run(tracer, node, *map_aggregate(rest, _sizes.fixed))
+
+
+def _resized(node: Node, x: Tensor, shape: Sequence[Length], run: Callable[[], Tensor]) -> Tensor:
+    """PyTorch's fake resize takes 0.2 s, so it only checks the first call of each form.
+
+    A loop over the samples is captured anew for each batch size, with a resize for each sample.
+    """
+    options: Options = dict(map_arg(nodes.resize_options(node) or {}, value_of))
+    lengths = {
+        name: len(nodes.listed(options.pop(name)))
+        for name in ("size", "scale_factor")
+        if options.get(name) is not None
+    }
+    form = str(
+        (x.ndim, x.dtype, x.device, torch.is_autocast_enabled(x.device.type), options, lengths)
+    )
+    if form not in _result_types:
+        _result_types[form] = run().dtype
+    y = x.new_empty_strided(shape, _strides_like(x, shape), dtype=_result_types[form])
+    return y.copy_(x.sum()) if autograd.needs_gradient(x) else y
+
+
+def _squeezed(node: Node, x: Tensor) -> Tensor:
+    """Where sizes of 1 vary, PyTorch would take it for granted that no such size is 1."""
+    given = nodes.arguments_of(node, "input", dim=None)
+    axes = given.get("axis", given["dim"])
+    axes = range(x.ndim) if axes is None else nodes.constant([*nodes.listed(axes), *node.args[2:]])
+    dropped = {range(x.ndim)[axis] for axis in axes if x.shape[axis] == 1}
+    shape, strides = (
+        [n for axis, n in enumerate(one) if axis not in dropped] for one in (x.shape, x.stride())
+    )
+    return (x.as_strided_ if nodes.is_in_place(node) else x.as_strided)(shape, strides)
 
 
 def _with_shape(x: Tensor, shape: Sequence[Length]) -> Tensor:
@@ -62,8 +113,14 @@ def _shape_of(node: Node, x: Tensor) -> Any:
     name = name_of(node)
     if _KEEPS_SHAPE.fullmatch(name):
         return x.shape
-    if re.fullmatch(r"conv(_transpose)?\dd|linear|pad|permute|transpose", name):
+    if re.fullmatch(r"conv(_transpose)?\dd|linear", name):
+        nodes.constant([*node.args[3:], *node.kwargs.values()])
         return ...
+    if name == "pad":
+        amounts, shape = map_arg(nodes.padding_of(node)["pad"], value_of), list(x.shape)
+        for position, amount in enumerate(amounts):
+            shape[-1 - position // 2] += amount
+        return None if any(isinstance(amount, Tensor) for amount in amounts) else shape
     if (resize := nodes.resize_options(node)) is not None:
         return [*x.shape[:2], *pending.lengths_of(x, map_arg(resize, value_of))]
     if windowed := nodes.windowed_call(node):
@@ -77,7 +134,7 @@ def _shape_of(node: Node, x: Tensor) -> Any:
         return [*x.shape[:-1], arguments[1].shape[-1]] if alike else None
     if name == "flatten" and x.ndim:
         given = nodes.arguments_of(node, "input", start_dim=0, end_dim=-1)
-        first, last = (value_of(given[end]) % x.ndim for end in ("start_dim", "end_dim"))
+        first, last = (nodes.constant(given[end]) % x.ndim for end in ("start_dim", "end_dim"))
         return [*x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]]
     if name in ("view", "reshape") and arguments:
         lengths = nodes.listed(arguments[0]) if len(arguments) == 1 else arguments

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import re
 
-import torch
 from torch.fx import Node
 
 from tilefold.torch._fusion import nodes
-from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
+from tilefold.torch._fusion.nodes import name_of, operand_of
 
 # These write to no operand, and their result has memory of its own.
 _PURE = re.compile(
@@ -32,7 +31,6 @@ _VIEWS = {
 }
 # These write to their first operand alone, and return it.
 _IN_PLACE = re.compile(rf"({nodes.ACTIVATIONS})_?|iadd|imul|add_|mul_")
-_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def is_private(node: Node, heir: Node | None = None) -> bool:
@@ -64,7 +62,5 @@ def _writes_nothing(node: Node) -> bool:
     name = name_of(node)
     if node.op in ("placeholder", "get_attr") or name in _VIEWS:
         return True
-    computes_size = name and all(
-        isinstance(value_of(one), _NUMBERS) for one in node.all_input_nodes
-    )
+    computes_size = name and all(map(nodes.is_number, node.all_input_nodes))
     return bool(computes_size or (_only_reads(node) and name not in _NORMS))

@@ -49,17 +49,16 @@ def needs_gradient(*arguments: Any) -> bool:
     )
 
 
-def autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
-    """A convolution's operands, in the types that autocast would give PyTorch's own."""
+def autocast_type(x: Tensor) -> torch.dtype:
+    """The type in which PyTorch's own convolution would read `x`."""
     device = x.device.type
-    if not torch.amp.is_autocast_available(device) or not torch.is_autocast_enabled(device):
-        return [x, *others]
-    return [
-        tensor.to(torch.get_autocast_dtype(device))
-        if tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
-        else tensor
-        for tensor in (x, *others)
-    ]
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    narrows = is_on and x.is_floating_point() and x.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if narrows else x.dtype
+
+
+def autocast(*operands: Tensor | None) -> list[Any]:
+    return [None if x is None else x.to(autocast_type(x)) for x in operands]
 
 
 class Operator(torch.autograd.Function):

@@ -124,6 +124,9 @@ def _replace_kernels(devices: tuple[str, ...]) -> torch.library.Library:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, kernel, key in kernels:
+            # Dynamo would try to capture the kernel whenever code that it skips makes the call.
+            skip = private.FrameAction.SKIP
+            private.set_code_strategy(kernel.__code__, private.FrameExecStrategy(skip, skip))
             library.impl(name, kernel, key, with_keyset=True)  # type: ignore[no-untyped-call]
     return library
 
@@ -154,7 +157,7 @@ def _composite_kernel(operator: Operator, original: Kernel, devices: tuple[str, 
     This stands above autograd, so it serves only calls that no lower layer wants to see: no
     subclass, mode, transform or lazy negation. The others come back with indices.
     """
-    key_set, key = torch.DispatchKeySet, torch.DispatchKey  # type: ignore[attr-defined]
+    key_set, key = torch.DispatchKeySet, torch.DispatchKey
     plain = key_set(key.ADInplaceOrView).raw_repr()
     for device in devices:
         for harmless in (device, f"Autograd{device}"):
