@@ -66,15 +66,19 @@ test-python: module .venv/develop.installed .venv/onnx-1.21
 	$(BIN)/python -m pytest
 	PYTHONPATH=.venv/onnx-1.21:$(PYTHONPATH) $(BIN)/python -m pytest tests/python/test_onnx.py -k official
 
-lint: configure .venv/develop.installed
+lint: module .venv/develop.installed
 	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/python scripts/write_stub.py --check
 	$(BIN)/mypy
 	$(BIN)/python scripts/check_layers.py
-	scripts/tidy $(BIN)/clang-tidy $(BUILD) $(JOBS)
+	cmake -B $(BUILD)/lint --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -DTILEFOLD_UNITY=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	scripts/tidy $(BIN)/clang-tidy $(BUILD)/lint $(JOBS)
 
-format: .venv/develop.installed
+format: module .venv/develop.installed
+	$(BIN)/python scripts/write_stub.py
 	$(BIN)/clang-format -i $(SOURCES)
 	$(BIN)/ruff format
 

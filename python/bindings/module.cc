@@ -1,4 +1,5 @@
-// tilefold._core, the private module under the Python package. _core.pyi describes it.
+// tilefold._core, the private module under the Python package. `make format` writes its
+// stub, _core.pyi.
 #include <nanobind/nanobind.h>
 
 #include <exception>
@@ -80,17 +81,22 @@ PerAxis<Range> read_region(const Argument& argument) {
 }
 
 void define_operator(nb::module_& module) {
+  // For each operator, the kind of each argument, in its function's order: see `kind_of`.
   module.attr("OPTIONS") = option_kinds();
+  // For the operators that take a weight: "inputs_first" or "outputs_first".
   module.attr("WEIGHT_ORDERS") = weight_orders();
 
-  nb::class_<BoundOperator>(module, "Operator")
+  nb::class_<BoundOperator>(module, "Operator",
+                            "An operator with its options. Immutable and picklable.")
       .def_prop_ro("name", [](const BoundOperator& self) { return to_python(name_of(self.op)); })
       .def_prop_ro("arguments", [](const BoundOperator& self) { return arguments_of(self.op); })
       .def_prop_ro("extensions", [](const BoundOperator& self) { return extensions_of(self.op); })
-      .def("extended",
-           [](const BoundOperator& self, const nb::kwargs& extensions) {
-             return BoundOperator{extended(self.op, extensions)};
-           })
+      .def(
+          "extended",
+          [](const BoundOperator& self, const nb::kwargs& extensions) {
+            return BoundOperator{extended(self.op, extensions)};
+          },
+          "A copy with the extensions of src/ops/options.h. `onnx` takes a dict of its own.")
       .def("__getstate__",
            [](const BoundOperator& self) {
              return nb::make_tuple(to_python(name_of(self.op)), arguments_of(self.op),
@@ -108,7 +114,8 @@ void define_operator(nb::module_& module) {
         return BoundOperator{
             read_operator(read_text({"plan", "the operator", name}), positional, named)};
       },
-      nb::arg().none(), "positional"_a, "named"_a);
+      nb::arg().none(), "positional"_a, "named"_a,
+      "Takes the arguments that follow the arrays in the public function. None means the default.");
 
   module.def(
       "run",
@@ -123,7 +130,16 @@ void define_operator(nb::module_& module) {
       "operator"_a, any("source"), any_or_none("channel_axis"), any_or_none("out"),
       any_or_none("input_shape"), any_or_none("indices"), any_or_none("weight"),
       any_or_none("bias"), any_or_none("layout"), "below_autograd"_a = false, any_or_none("needs"),
-      "operands"_a);
+      "operands"_a,
+      "Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh "
+      "result.\n\n"
+      "`operands` are any others that the plan lists, and `needs` has a flag for each of its "
+      "results.\n"
+      "Returns the result, a tuple of several, or NotImplemented if an array cannot be read "
+      "directly,\n"
+      "in which case nothing was done. A PyTorch kernel passes `below_autograd` to read tensors "
+      "that\n"
+      "need a gradient.");
 
   module.def(
       "gradients",
@@ -202,7 +218,9 @@ void define_plan(nb::module_& module) {
       .def("__init__", construct_plan, "operator"_a, any("input_shape"), any("dtype"),
            any_or_none("layout"), any("backward") = false, any_or_none("platform"),
            any_or_none("template"), any_or_none("weight_shape"), any_or_none("channel_axis"),
-           any_or_none("output_region"))
+           any_or_none("output_region"),
+           "With `output_region`, a (begin, end) on each spatial axis, plans only that part. `run` "
+           "then\ntakes the part `input_region` of the input.")
       .def(
           "run",
           [](const BoundPlan& self, nb::handle source, nb::handle out, nb::handle indices,
@@ -259,9 +277,10 @@ void define_plan(nb::module_& module) {
 
 void define_images(nb::module_& module) {
   module.def("advise_huge_pages", advise_huge_pages);
-  module.def("run_together", [](const nb::list& calls) {
-    return surviving_exit([&] { return run_together(calls); });
-  });
+  module.def(
+      "run_together",
+      [](const nb::list& calls) { return surviving_exit([&] { return run_together(calls); }); },
+      "Runs each (plan, image, out). NotImplemented if some array cannot be read directly.");
 }
 
 void define_settings(nb::module_& module) {

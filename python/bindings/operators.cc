@@ -227,7 +227,9 @@ class Writer {
   nb::dict options_;
 };
 
-// _core.pyi says what each kind takes.
+// "extents" (integers), "factors" (reals), "output_size" (integers or None) and "padding" (integers
+// or pairs; also "same") take one value for all axes, or one for each. "reals" takes one to four
+// numbers, and the other kinds one value.
 const char* kind_of(bool /*option*/) { return "flag"; }
 const char* kind_of(std::int64_t /*option*/) { return "integer"; }
 const char* kind_of(std::optional<std::int64_t> /*option*/) { return "integer"; }

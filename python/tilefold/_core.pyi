@@ -1,134 +1,107 @@
-"""The compiled module. It is private: see python/bindings for its source."""
+# Written by `make format`, from python/bindings/module.cc.
+from typing import Any
 
-from collections.abc import Sequence
-from typing import Any, final
+OPTIONS: dict[str, Any]
 
-from tilefold._types import Figure, Layout, Shape
+WEIGHT_ORDERS: dict[str, Any]
 
-__version__: str
-
-#: For each operator, the kind of each argument, in its function's order. "flag", "integer", "real",
-#: "dtype" and "choice" take one value.
-#: "extents" (integers), "factors" (reals), "output_size" (integers or
-#: None) and "padding" (integers or pairs; also "same") take one for all axes, or one for each.
-#: "reals" takes one to four numbers.
-OPTIONS: dict[str, dict[str, str]]
-#: For the operators that take a weight: "inputs_first" or "outputs_first".
-WEIGHT_ORDERS: dict[str, str]
-
-@final
 class Operator:
     """An operator with its options. Immutable and picklable."""
 
     @property
     def name(self) -> str: ...
     @property
-    def arguments(self) -> dict[str, Any]:
-        """The public function's, by name: integers, tuples, strings and None."""
-
+    def arguments(self) -> dict[str, Any]: ...
     @property
     def extensions(self) -> dict[str, Any]: ...
-    def extended(self, **extensions: Any) -> Operator:
-        """A copy with the extensions of src/ops/options.h. `onnx` takes a dict of its own."""
+    def extended(self, **kwargs: Any) -> Operator:
+        """
+        A copy with the extensions of src/ops/options.h. `onnx` takes a dict of its own.
+        """
 
-def operator(name: str, /, *positional: Any, **named: Any) -> Operator:
-    """Takes the arguments that follow the arrays in the public function. None means the default."""
+    def __getstate__(self) -> tuple[Any, ...]: ...
+    def __setstate__(self, arg: tuple[Any, ...], /) -> None: ...
+
+def operator(arg0: Any, /, *positional: Any, **named: Any) -> Operator:
+    """
+    Takes the arguments that follow the arrays in the public function. None means the default.
+    """
 
 def run(
     operator: Operator,
-    source: object,
-    channel_axis: int | None = None,
-    out: object = None,
-    input_shape: Shape | None = None,
-    indices: object = None,
-    weight: object = None,
-    bias: object = None,
-    layout: Layout | None = None,
+    source: Any,
+    channel_axis: Any = None,
+    out: Any = None,
+    input_shape: Any = None,
+    indices: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    layout: Any = None,
     below_autograd: bool = False,
-    needs: Sequence[bool] | None = None,
-    **operands: object,
+    needs: Any = None,
+    **operands: Any,
 ) -> Any:
-    """Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh result.
+    """
+    Plans and runs: backward if there is an `input_shape`. `layout` is that of a fresh result.
 
-    Returns the result, a pair with `return_indices`, or NotImplemented if an array cannot be read
-    directly, in which case nothing was done. A PyTorch kernel passes `below_autograd` to read
-    tensors that need a gradient.
+    `operands` are any others that the plan lists, and `needs` has a flag for each of its results.
+    Returns the result, a tuple of several, or NotImplemented if an array cannot be read directly,
+    in which case nothing was done. A PyTorch kernel passes `below_autograd` to read tensors that
+    need a gradient.
     """
 
 def gradients(
     operator: Operator,
-    grad: object,
-    x: object,
-    weight: object,
-    needs: Sequence[bool],
-    channel_axis: int | None = None,
-    out: object = None,
-    layout: Layout | None = None,
+    grad: Any,
+    x: Any,
+    weight: Any,
+    needs: Any,
+    channel_axis: Any = None,
+    out: Any = None,
+    layout: Any = None,
     below_autograd: bool = False,
-) -> Any:
-    """Of a transposed convolution's input, weight and bias; or NotImplemented, as for `run`."""
+) -> Any: ...
 
-def run_together(calls: list[tuple[Plan, Any, Any]]) -> Any:
-    """Runs each (plan, image, out). NotImplemented if some array cannot be read directly."""
-
-def advise_huge_pages(fresh: object) -> None: ...
-def set_huge_pages(enabled: bool) -> None: ...
-def set_cache_limit(limit: int) -> int: ...
-def clear_cache() -> None: ...
-def require_cuda_device(operator_name: str, index: int, /) -> None:
-    """Raises RuntimeError, with the cause, unless this build can use this device."""
-
-@final
-class MemoryTraffic:
-    """The benchmarks' floor: reads and writes each cache line of flat uint8 arrays once."""
-
-    def __init__(self, reads: list[Any], writes: list[Any], threads: int, /) -> None: ...
-    def run(self) -> None: ...
-
-@final
 class Platform:
-    def __init__(self, name: str, figures: dict[str, Figure]) -> None: ...
+    def __init__(self, name: Any, figures: dict[str, Any]) -> None: ...
     @property
     def figures(self) -> dict[str, Any]: ...
 
-@final
-class PackedWeight: ...
+class PackedWeight:
+    """A copy of a convolution's weight, in the order that one plan reads."""
 
-@final
 class Plan:
     def __init__(
         self,
         operator: Operator,
-        input_shape: Shape,
-        dtype: str,
-        layout: Layout | None = None,
-        backward: bool = False,
+        input_shape: Any,
+        dtype: Any,
+        layout: Any = None,
+        backward: Any = False,
         platform: Platform | None = None,
-        template: str | None = None,
-        weight_shape: Shape | None = None,
-        channel_axis: int | None = None,
-        output_region: Sequence[tuple[int, int]] | None = None,
+        template: Any = None,
+        weight_shape: Any = None,
+        channel_axis: Any = None,
+        output_region: Any = None,
     ) -> None:
-        """With `output_region`, a (begin, end) on each spatial axis, plans only that part.
-
-        `run` then takes the part `input_region` of the input.
+        """
+        With `output_region`, a (begin, end) on each spatial axis, plans only that part. `run` then
+        takes the part `input_region` of the input.
         """
 
     def run(
         self,
-        source: object,
-        out: object = None,
-        indices: object = None,
-        weight: object = None,
-        bias: object = None,
-        layout: Layout | None = None,
+        source: Any,
+        out: Any = None,
+        indices: Any = None,
+        weight: Any = None,
+        bias: Any = None,
+        layout: Any = None,
         below_autograd: bool = False,
-        needs: Sequence[bool] | None = None,
-        **operands: object,
-    ) -> Any:
-        """Returns what the function `run` does."""
-
-    def pack_weight(self, weight: object) -> Any: ...
+        needs: Any = None,
+        **operands: Any,
+    ) -> Any: ...
+    def pack_weight(self, weight: Any) -> Any: ...
     def explain(self) -> str: ...
     @property
     def operator(self) -> Operator: ...
@@ -141,12 +114,29 @@ class Plan:
     @property
     def facts(self) -> dict[str, Any]: ...
     @property
-    def refusals(self) -> dict[str, str]: ...
+    def refusals(self) -> dict[str, Any]: ...
     @property
-    def input_shape(self) -> tuple[int, ...]: ...
+    def input_shape(self) -> tuple[Any, ...]: ...
     @property
-    def output_shape(self) -> tuple[int, ...]: ...
+    def output_shape(self) -> tuple[Any, ...]: ...
     @property
     def output_dtype(self) -> str: ...
     @property
-    def input_region(self) -> tuple[tuple[int, int], ...]: ...
+    def input_region(self) -> tuple[Any, ...]: ...
+
+def advise_huge_pages(arg: Any, /) -> None: ...
+def run_together(arg: list[Any], /) -> Any:
+    """
+    Runs each (plan, image, out). NotImplemented if some array cannot be read directly.
+    """
+
+class MemoryTraffic:
+    def __init__(self, arg0: list[Any], arg1: list[Any], arg2: int, /) -> None: ...
+    def run(self) -> None: ...
+
+def set_huge_pages(enabled: bool) -> None: ...
+def clear_cache() -> None: ...
+def set_cache_limit(limit: Any) -> int: ...
+def require_cuda_device(arg0: str, arg1: int, /) -> None: ...
+
+__version__: str
