@@ -35,6 +35,9 @@ CopyCore core_of(Copy& copy) {
   for (int at = copy.axis_count - 1; at > 1 && axes[0].from != 1; --at) {
     if (axes[at].from == 1) std::swap(axes[at], axes[at - 1]);
   }
+  // Rows follow the source, so that the prefetcher can.
+  if (axes[0].from == 1 && axes[2].extent > 1 && std::abs(axes[2].from) < std::abs(axes[1].from))
+    std::swap(axes[1], axes[2]);
   // The core is copied for each step of the later axes, so it should have enough to do.
   constexpr int64_t kElementsForACore = 128;
   if (axes[0].extent * axes[1].extent * axes[2].extent <= kElementsForACore) {
@@ -118,8 +121,11 @@ struct Conversion {
     }
   }
 
-  static void copy_rows(const From* from, To* to, int64_t length, CopyAxis rows) {
+  // Each row prefetches the source `ahead` elements further on.
+  static void copy_rows(const From* from, To* to, int64_t length, CopyAxis rows, int64_t ahead) {
     for (int64_t row = 0; row < rows.extent; ++row, from += rows.from, to += rows.to) {
+      __builtin_prefetch(from + ahead);
+      __builtin_prefetch(from + ahead + length - 1);
       if (length < kVectorLanes) {
         store_first(load_first(from, length), length, to);
         continue;
@@ -294,7 +300,7 @@ struct Conversion {
     }
     for (int64_t plane = 0; plane < third.extent; ++plane, from += third.from, to += third.to) {
       if (rows) {
-        copy_rows(from, to, first.extent, second);
+        copy_rows(from, to, first.extent, second, third.extent > 2 ? 2 * third.from : 0);
       } else if (crossed) {
         transpose_plane(from, to, first, second);
       } else {

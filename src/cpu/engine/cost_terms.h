@@ -57,7 +57,6 @@ enum class CostTerm : std::uint8_t {
 
   // A fill pass.
   fill_run,
-  fill_tap,
   fill_vector,
 
   // A slide pass: for each vector that it takes in, and each of results.
@@ -83,12 +82,9 @@ enum class CostTerm : std::uint8_t {
   match_tile,
   match_narrowed_vector,  // Of saved indices.
   match_row,
-  match_block,  // The vectors that go together, for each row of windows.
   match_vector,
   match_tap_vector,  // Along the channels.
-  match_term,        // Along a row, as in a permute pass.
   match_term_vector,
-  match_load,
 
   // The same, by `scatter`.
   scatter_tile,
@@ -100,7 +96,6 @@ enum class CostTerm : std::uint8_t {
 
   // Convolution's matrix product.
   product_call,
-  product_listed_segment,   // Listing a segment of terms.
   product_block,            // Starting a block of registers.
   product_multiply_add,     // Of a vector.
   product_elementwise_add,  // One that loads both of its factors.
@@ -110,7 +105,6 @@ enum class CostTerm : std::uint8_t {
   product_spilled_vector,  // From beyond the second-level cache; arithmetic hides most of the wait.
 
   // Convolution's copies, which stage inputs, write outputs and pack weights.
-  stage_row,
   stage_element,  // Where too few lie together for vectors.
   stage_permute,  // Interleaves a few rows.
   stage_transposed_vector,
@@ -121,7 +115,6 @@ enum class CostTerm : std::uint8_t {
   convolution_tile,
   positions_row,
   few_inputs_run,  // The channels of one tap, added to their output.
-  few_inputs_element,
 
   // Argmax, labels and the loss: their strips, and their simt bodies.
   strip_tile,

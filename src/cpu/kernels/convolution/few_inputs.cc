@@ -253,7 +253,6 @@ Estimate estimate(const Layer& layer, Count channels) {
   count_transposition(tile, layer, positions, inputs);
   count_transposition(tile.times(positions), layer, taps, channels);
   tile.add(CostTerm::few_inputs_run, positions * taps + outputs);
-  tile.add(CostTerm::few_inputs_element, (positions * taps + outputs) * channels);
   return estimate;
 }
 

@@ -136,7 +136,6 @@ class TileModel {
     tile.add(CostTerm::convolution_tile);
     const Tally product = tile.times(products_);
     product.add(CostTerm::product_load, phase_taps_ * tap_vectors);
-    product.add(CostTerm::product_listed_segment, phase_taps_ * chunks_);
     product.add(CostTerm::product_call, chunks_ * parts_ * (1 + pieces(channels_, panels_.width)));
     const double taps =
         std::min<double>(Count(layer_.product_of(&LayerAxis::taps)), products_ * phase_taps_);

@@ -93,7 +93,6 @@ void count_transposition(const Tally& tally, const Layer& layer, Count rows, Cou
   if (columns <= 1 || rows * columns <= kFewElements) {
     return tally.add(CostTerm::stage_element, rows * columns);
   }
-  tally.add(CostTerm::stage_row);
   if (2 * rows <= lanes) {
     tally.add(CostTerm::stage_permute, pieces(columns, lanes) * rows * (1 + rows));
     if (columns < lanes) tally.add(CostTerm::stage_partial_vector, 2 * rows);
@@ -116,7 +115,6 @@ void count_layout_change(const Tally& tally, const Layer& layer, int64_t LayerAx
 }
 
 void count_row_copies(const Tally& tally, const Layer& layer, Count rows, Count length) {
-  tally.add(CostTerm::stage_row, rows);
   tally.add(CostTerm::copy_vector, rows * pieces(length, layer.lanes));
 }
 

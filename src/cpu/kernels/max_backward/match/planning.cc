@@ -71,10 +71,8 @@ Cost cost_of(const Work& work, const MatchPlan& plan, const TileSize& tile,
   const AxisMap& across = plan.covers[2];
   if (plan.runs_along_channels()) {
     const int64_t vectors = ceil_divide(channels, plan.lanes);
-    const Tally block = row.times(real(width * ceil_divide(vectors, kTogether)));
     const Tally vector = row.times(real(width * (vectors + (vectors % kTogether == 3 ? 1 : 0))));
     row.add(CostTerm::match_row);
-    block.add(CostTerm::match_block, 1 + window_rows);
     vector.add(CostTerm::match_vector);
     vector.add(CostTerm::match_tap_vector, window_rows * across.mean_taps());
     return cost;
@@ -82,16 +80,12 @@ Cost cost_of(const Work& work, const MatchPlan& plan, const TileSize& tile,
   // A term loads one vector of windows, which may be too few for a vector of results.
   const double spread = across.sources_per_result() * std::min(real(width * channels), lanes);
   const double terms = real(across.max_taps()) * std::max(spread / lanes, 1.0);
-  const double loads = spread + real(across.max_taps() * channels) > lanes ? terms : 1;
   const int64_t calls = tile[kPlanes] / kTogether + tile[kPlanes] % kTogether;
   const double share = real(calls) / real(tile[kPlanes]);
   const Tally vector = row.times(real(ceil_divide(width * channels, plan.lanes)));
   row.add(CostTerm::match_row, share);
   vector.add(CostTerm::match_vector);
-  vector.add(CostTerm::match_block, share * (1 + window_rows));
-  vector.add(CostTerm::match_term, share * window_rows * terms);
   vector.add(CostTerm::match_term_vector, window_rows * terms);
-  vector.add(CostTerm::match_load, window_rows * loads);
   return cost;
 }
 

@@ -268,7 +268,6 @@ class PassCounter {
     const double runs = std::max(results * (axis.is_filter() ? 1 : std::min(breaks, 1.0)),
                                  elements(after_, kPlanes, kHeight));
     tally.add(CostTerm::fill_run, runs);
-    tally.add(CostTerm::fill_tap, runs * taps());
   }
 
   void slide(const Tally& tally) const {
