@@ -75,7 +75,7 @@ lint: module .venv/develop.installed
 	$(BIN)/python scripts/check_layers.py
 	cmake -B $(BUILD)/lint --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(BIN)/python -DTILEFOLD_UNITY=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	scripts/tidy $(BIN)/clang-tidy $(BUILD)/lint $(JOBS)
+	nice scripts/tidy $(BIN)/clang-tidy $(BUILD)/lint $(JOBS)
 
 format: module .venv/develop.installed
 	$(BIN)/python scripts/write_stub.py
