@@ -241,7 +241,5 @@ def empty_result(sources: list[Any], shape: Shape, dtype: str, last_axis: int | 
 
 def refuse_tracers(subject: str, image: Any) -> None:
     """`torch.compile` runs these calls outside its graph, but other tracers would not see them."""
-    if is_watched(image) and not sys.modules["torch"].compiler.is_dynamo_compiling():
-        tracing = importlib.import_module("torch.fx.experimental.proxy_tensor")
-        if tracing.get_proxy_mode() is not None:
-            raise TypeError(f"{subject}: cannot be traced; call it before the model")
+    if is_watched(image, by=("tracer",)):
+        raise TypeError(f"{subject}: cannot be traced; call it before the model")
