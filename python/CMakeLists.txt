@@ -7,7 +7,11 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE tilefold tilefold_internal Python::NumPy)
-set_target_properties(_core nanobind-static PROPERTIES UNITY_BUILD ${TILEFOLD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+foreach(target _core nanobind-static)
+  if(TARGET ${target})  # nanobind's has another name for a free-threaded Python.
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEFOLD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()
 target_compile_definitions(_core PRIVATE TILEFOLD_VERSION="${PROJECT_VERSION}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Other modules in the process, PyTorch above all, have their own fmt and CUDA runtime.

@@ -140,7 +140,7 @@ std::optional<Pipeline> best_offer(const FramedRequest& framed, const Frame& fra
     if (!tile || (framed.tile && !search.is_within_limits(*tile))) continue;
     const double ns = price(*tile);
 
-    // Fewer tiles often save more in framed up than their scratch loses in the caches. But the
+    // Fewer tiles often save more in setting up than their scratch loses in the caches. But the
     // next tile can only be prefetched if it is small.
     constexpr double kWithinReach = 1.4;
     if (framed.tile || framed.alternative || *tile == extent ||
