@@ -57,6 +57,10 @@ def make_steps(photograph: Array) -> dict[str, tuple[Call, list[Array]]]:
         "adaptive_avg_pool", photograph.shape, {"output_size": small}, direction="backward"
     )
     convolution = {"out_channels": 3, "kernel_size": 8, "stride": 4, "padding": 2, "groups": 3}
+    cosine, sine = np.cos(0.3), np.sin(0.3)
+    turn, centre = np.array([[cosine, -sine], [sine, cosine]]), np.array([height, width]) / 2
+    ripples = np.random.default_rng(0).normal(0, height / 50, (2, min(height, 6), min(width, 6)))
+    warp = {"mode": "cubic", "border": "reflect", "displacement_size": ripples.shape[1:]}
     return {
         "average pool, 9x9": forward(
             "avg_pool", photograph, kernel_size=9, stride=1, padding=4, count_include_pad=False
@@ -74,6 +78,10 @@ def make_steps(photograph: Array) -> dict[str, tuple[Call, list[Array]]]:
         "nearest, up": enlarge("nearest"),
         "bilinear, up": enlarge("bilinear"),
         "bicubic, up": enlarge("bicubic"),
+        "warp: turned and deformed": (
+            Call("warp", photograph.shape, warp),
+            [photograph, np.c_[turn, centre - turn @ centre], ripples.astype(np.float32)],
+        ),
     }
 
 
@@ -151,7 +159,8 @@ def main(image: Path, output: Path) -> None:
     for title, (call, operands) in make_steps(photograph).items():
         plan = call.plan()
         print(f"$ tilefold explain {call}\n{plan.explain()}\n")
-        result = plan(*operands)
+        named: dict[str, Any] = {"displacement": operands.pop()} if call.operator == "warp" else {}
+        result = plan(*operands, **named)
         row = bench.measure(call)
         if not row.seconds:
             raise ValueError(f"{call}: {'; '.join(row.notes)}")

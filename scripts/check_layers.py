@@ -35,6 +35,7 @@ _BELOW: dict[str, tuple[str, ...]] = {
     f"{_CONVOLUTION}/gradients": (_CONVOLUTION,),
     f"{_CONVOLUTION}/folding": (_CONVOLUTION, f"{_RESAMPLE}/planning"),
     f"{_KERNELS}/decision": ("portable/decision", f"{_RESAMPLE}/planning"),
+    f"{_KERNELS}/warp": ("cpu",),
     "ascend": ("cpu",),
 }
 # These list what lies above them: the back ends, and the CPU's templates.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
@@ -345,10 +346,94 @@ struct Preprocess {
   bool operator==(const Preprocess&) const = default;
 };
 
+/// What a warp finds outside an axis a b c.
+enum class Border : std::uint8_t {
+  constant,  ///< `fill`, blended in at the edge.
+  edge,      ///< a a | a b c | c c
+  reflect,   ///< b a | a b c | c b
+  mirror,    ///< c b | a b c | b a
+};
+
+/// The forms of a warp's operands "matrix" and "displacement". `run` finds them in its tensors; a
+/// plan needs them.
+struct WarpOperands {
+  bool square_matrix = false;   ///< It has n + 1 rows, and may be a perspective.
+  bool batched_matrix = false;  ///< It has a leading axis, with a matrix for each sample.
+  Extents displacement_size{};  ///< Its spatial sizes, if there is one.
+  bool batched_displacement = false;
+  DType displacement_dtype = DType::float32;  ///< Or float64, which the matrix always is.
+
+  bool operator==(const WarpOperands&) const = default;
+};
+
+/// For warping an array in chunks: the input and the output are boxes of larger ones, and the
+/// matrix is that of the whole. The input must hold all that this part of the output reads.
+struct WarpChunk {
+  Extents whole_input_size{};
+  Extents input_origin{};
+  Extents output_origin{};
+
+  bool operator==(const WarpChunk&) const = default;
+};
+
+/// A number that equals itself even if it is NaN, so that the cache finds its plan.
+struct Fill {
+  // NOLINTNEXTLINE(google-explicit-constructor): lets `.fill = 0.5` read as it does in Python.
+  Fill(double its_value = 0) : value(its_value) {}
+  double value;
+
+  bool operator==(const Fill& other) const {
+    return std::bit_cast<std::uint64_t>(value) == std::bit_cast<std::uint64_t>(other.value);
+  }
+};
+
+/// The output at index p is the input at `matrix @ (p + displacement[p], 1)`, on 2 or 3 axes. The
+/// operand "matrix" is (n, n + 1) or (n + 1, n + 1). The optional "displacement" is (n,
+/// spatial...), and is enlarged linearly to the output's size. On the CPU only, as are the next
+/// two.
+struct Warp {
+  Extents size{};            ///< The input's where it is absent or `kKeepSize`.
+  Mode mode = Mode::linear;  ///< Or nearest, cubic or spline.
+  Border border = Border::constant;
+  Fill fill{};
+  WarpOperands operands{};
+  WarpChunk chunk{};
+
+  bool operator==(const Warp&) const = default;
+};
+
+/// Warps integer labels as if each label's 0/1 mask were warped linearly and the largest taken. A
+/// tie goes to the label that `Mode::nearest` picks, if that is among the tied, or else the
+/// smallest. Forward only.
+struct WarpLabels {
+  Extents size{};
+  Border border = Border::constant;
+  Fill fill{};
+  WarpOperands operands{};
+  WarpChunk chunk{};
+
+  bool operator==(const WarpLabels&) const = default;
+};
+
+/// On 2 or 3 axes, whatever the name.
+enum class GridMode : std::uint8_t { bilinear, nearest, bicubic };
+enum class GridPadding : std::uint8_t { zeros, border, reflection };
+
+/// The operand "grid" is (batch, spatial..., n), of the input's type, with (x, y, z) from -1 to 1.
+/// The backward pass writes "output", or "grid_gradient" from "saved_input", or both.
+struct GridSample {
+  GridMode mode = GridMode::bilinear;
+  GridPadding padding_mode = GridPadding::zeros;
+  bool align_corners = false;
+  Extents size{};  ///< The grid's. `run` finds it itself; a plan needs it.
+
+  bool operator==(const GridSample&) const = default;
+};
+
 /// Later releases may add alternatives, at the end.
-using Operator =
-    std::variant<AvgPool, AdaptiveAvgPool, MaxPool, AdaptiveMaxPool, Interpolate, ConvTranspose,
-                 InterpolateConv, InterpolateTaps, InterpolateArgmax, InterpolateThreshold,
-                 InterpolateLabels, InterpolateCrossEntropy, ResizeImage, Preprocess>;
+using Operator = std::variant<AvgPool, AdaptiveAvgPool, MaxPool, AdaptiveMaxPool, Interpolate,
+                              ConvTranspose, InterpolateConv, InterpolateTaps, InterpolateArgmax,
+                              InterpolateThreshold, InterpolateLabels, InterpolateCrossEntropy,
+                              ResizeImage, Preprocess, Warp, WarpLabels, GridSample>;
 
 }  // namespace tilefold

@@ -32,6 +32,7 @@ from tilefold._pooling import (
     max_pool_backward,
 )
 from tilefold._resize import interpolate, interpolate_backward
+from tilefold._warp import grid_sample, grid_sample_backward, warp, warp_labels
 
 __all__ = [
     "PackedWeight",
@@ -47,6 +48,8 @@ __all__ = [
     "clear_cache",
     "conv_transpose",
     "conv_transpose_backward",
+    "grid_sample",
+    "grid_sample_backward",
     "interpolate",
     "interpolate_argmax",
     "interpolate_backward",
@@ -61,4 +64,6 @@ __all__ = [
     "preprocess",
     "resize_image",
     "set_cache_limit",
+    "warp",
+    "warp_labels",
 ]

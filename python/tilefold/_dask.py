@@ -28,6 +28,8 @@ from tilefold import _core
 from tilefold._arguments import DivertedCall, dtype_name
 
 Range = tuple[int, int]
+#: A range of one axis: for each chunk, its number and the part of it, or None for all.
+Pieces = list[tuple[int, slice | None]]
 Planner = Callable[..., _core.Plan]
 
 
@@ -35,8 +37,7 @@ class _Span(NamedTuple):
     """A block of the result along one axis."""
 
     outputs: Range
-    #: The inputs that it reads: for each chunk, its number and the part of it, or None for all.
-    pieces: list[tuple[int, slice | None]]
+    pieces: Pieces  #: The inputs that it reads.
 
 
 def apply(call: DivertedCall) -> Any:
@@ -46,11 +47,7 @@ def apply(call: DivertedCall) -> Any:
         raise TypeError(
             f"{operator.name}: only the forward pooling and resize functions take a Dask array"
         )
-    if call.out is not None:
-        raise TypeError(f"{operator.name}: the result is lazy, so there is no out; use its store()")
-    if any(math.isnan(length) for length in x.shape):
-        raise ValueError(f"{operator.name}: x has unknown sizes; call x.compute_chunk_sizes()")
-    _refuse_mask(operator.name, x._meta)
+    check_lazy_call(operator.name, x, call.out)
 
     element = x.dtype.newbyteorder("=")
     dtype = dtype_name(element)
@@ -90,21 +87,29 @@ def apply(call: DivertedCall) -> Any:
         }
         chunks = _without(chunks, class_axis)
     if not with_indices:
-        return _lazy_array(name, tasks, x, chunks, result_type)
+        return lazy_array(name, tasks, x, chunks, result_type)
     # The blocks are pairs then.
     numbers = list(np.ndindex(*map(len, chunks)))
     results = []
     for place, (part, part_type) in enumerate([("values", element), ("indices", np.int64)]):
         picks = {(f"{part}-{name}", *block): (getitem, (name, *block), place) for block in numbers}
-        results.append(_lazy_array(f"{part}-{name}", tasks | picks, x, chunks, part_type))
+        results.append(lazy_array(f"{part}-{name}", tasks | picks, x, chunks, part_type))
     return tuple(results)
+
+
+def check_lazy_call(subject: str, x: Array, out: Any) -> None:
+    if out is not None:
+        raise TypeError(f"{subject}: the result is lazy, so there is no out; use its store()")
+    if any(math.isnan(length) for length in x.shape):
+        raise ValueError(f"{subject}: x has unknown sizes; call x.compute_chunk_sizes()")
+    _refuse_mask(subject, x._meta)
 
 
 def _without(items: tuple[Any, ...], position: int) -> tuple[Any, ...]:
     return items[:position] + items[position + 1 :]
 
 
-def _lazy_array(name: str, tasks: dict[Any, Any], source: Any, chunks: Any, dtype: Any) -> Any:
+def lazy_array(name: str, tasks: dict[Any, Any], source: Any, chunks: Any, dtype: Any) -> Any:
     """The array whose blocks are the tasks `(name, ...)`.
 
     Under `array.query-planning`, no constructor takes a graph. But every collection can be rebuilt
@@ -147,16 +152,22 @@ def _spatial_spans(
     spans = []
     for outputs in blocks[axis]:
         region = [outputs if other == axis else blocks[other][0] for other in spatial]
-        begin, end = planner(x.shape, region).input_region[spatial.index(axis)]
-        first = min(bisect.bisect_right(edges, begin), len(edges) - 1) - 1
-        last = max(bisect.bisect_left(edges, end), first + 1)
-        pieces: list[tuple[int, slice | None]] = []
-        for chunk in range(first, last):
-            start, stop = edges[chunk : chunk + 2]
-            part = slice(max(begin - start, 0), min(end, stop) - start)
-            pieces.append((chunk, None if begin <= start and stop <= end else part))
-        spans.append(_Span(outputs, pieces))
+        inputs = planner(x.shape, region).input_region[spatial.index(axis)]
+        spans.append(_Span(outputs, pieces_of(edges, inputs)))
     return spans
+
+
+def pieces_of(edges: Sequence[int], inputs: Range) -> Pieces:
+    """`edges` are where the axis's chunks begin, and its length."""
+    begin, end = inputs
+    first = min(bisect.bisect_right(edges, begin), len(edges) - 1) - 1
+    last = max(bisect.bisect_left(edges, end), first + 1)
+    pieces: Pieces = []
+    for chunk in range(first, last):
+        start, stop = edges[chunk : chunk + 2]
+        part = slice(max(begin - start, 0), min(end, stop) - start)
+        pieces.append((chunk, None if begin <= start and stop <= end else part))
+    return pieces
 
 
 def _output_blocks(
@@ -187,10 +198,10 @@ def _output_blocks(
         if largest[longest] == 1:
             break
         largest[longest] = -(-largest[longest] // 2)
-    return {axis: _split(scaled[axis], largest[axis]) for axis in spatial}
+    return {axis: split(scaled[axis], largest[axis]) for axis in spatial}
 
 
-def _split(ranges: Sequence[Range], longest: int) -> list[Range]:
+def split(ranges: Sequence[Range], longest: int) -> list[Range]:
     parts: list[Range] = []
     for begin, end in ranges:
         count = -(-(end - begin) // longest)
@@ -206,19 +217,10 @@ def _tasks(
     planner: Planner,
     element: np.dtype[Any],
 ) -> dict[Any, Any]:
-    # Query planning may give the chunks another name than the array's.
-    source_name = next(flatten(x.__dask_keys__()))[0]
     tasks: dict[Any, Any] = {}
     for block in np.ndindex(*map(len, spans)):
         chosen = [axis[number] for axis, number in zip(spans, block, strict=True)]
-        keys = []
-        for number, piece in enumerate(product(*(span.pieces for span in chosen))):
-            key = (source_name, *(chunk for chunk, _ in piece))
-            if any(part is not None for _, part in piece):
-                parts = tuple(part or slice(None) for _, part in piece)
-                chunk_key, key = key, (f"halo-{name}", *block, number)
-                tasks[key] = (cut_out, chunk_key, parts)
-            keys.append(key)
+        keys = cut(name, block, x, [span.pieces for span in chosen], tasks)
         shape = tuple(
             x.shape[axis] if axis in spatial else span.outputs[1]
             for axis, span in enumerate(chosen)
@@ -229,12 +231,33 @@ def _tasks(
     return tasks
 
 
-def _run_block(plan: Planner, grid: tuple[int, ...], element: np.dtype[Any], *pieces: Any) -> Any:
-    planned = plan()
+def cut(
+    name: str, block: Sequence[int], x: Array, pieces: Sequence[Pieces], tasks: dict[Any, Any]
+) -> list[Any]:
+    """The keys of the pieces that a block reads. It adds a task for each part of a chunk."""
+    # Query planning may give the chunks another name than the array's.
+    source_name = next(flatten(x.__dask_keys__()))[0]
+    keys = []
+    for number, piece in enumerate(product(*pieces)):
+        key = (source_name, *(chunk for chunk, _ in piece))
+        if any(part is not None for _, part in piece):
+            parts = tuple(part or slice(None) for _, part in piece)
+            chunk_key, key = key, (f"halo-{name}", *block, number)
+            tasks[key] = (cut_out, chunk_key, parts)
+        keys.append(key)
+    return keys
+
+
+def join(subject: str, grid: tuple[int, ...], element: np.dtype[Any], pieces: Sequence[Any]) -> Any:
     nested = np.empty(len(pieces), object)
     for number, piece in enumerate(pieces):
-        nested[number] = _as_declared(planned.operator.name, piece, element)
-    inputs = nested[0] if len(pieces) == 1 else np.block(nested.reshape(grid).tolist())
+        nested[number] = _as_declared(subject, piece, element)
+    return nested[0] if len(pieces) == 1 else np.block(nested.reshape(grid).tolist())
+
+
+def _run_block(plan: Planner, grid: tuple[int, ...], element: np.dtype[Any], *pieces: Any) -> Any:
+    planned = plan()
+    inputs = join(planned.operator.name, grid, element, pieces)
     dtype = planned.problem["dtype"]
     if element.name == dtype:
         return planned.run(inputs)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tilefold
-from tilefold import _core
+from tilefold import _core, _warp_dispatch
 
 Shape = tuple[int, ...]
 
@@ -27,6 +27,7 @@ _KINDS = {
 OPERATORS = {operator: tuple(kinds) for operator, kinds in _KINDS.items()}
 WEIGHTED_OPERATORS = tuple(_core.WEIGHT_ORDERS)
 IMAGE_OPERATORS = tuple(name for name, kinds in _KINDS.items() if "like" in kinds)
+WARP_OPERATORS = _warp_dispatch.OPERATORS
 MAXIMUM_OPERATORS = tuple(name for name, kinds in _KINDS.items() if "return_indices" in kinds)
 
 
@@ -197,7 +198,8 @@ class Call:
         lengths = [len(value) for value in self.arguments.values() if isinstance(value, tuple)]
         if lengths:
             return lengths[0]
-        mode = self.arguments.get("mode", "")
+        # `grid_sample` calls its modes "bilinear" and "bicubic" for volumes too.
+        mode = "" if self.operator == "grid_sample" else self.arguments.get("mode", "")
         if "," in mode:
             return len(mode.removesuffix(",").split(","))
         return 2 if mode.startswith("bi") else 3 if mode.startswith("tri") else len(self.shape) - 2

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tilefold import _core, _images, _loss
+from tilefold import _core, _images, _loss, _warp_dispatch
 from tilefold._arguments import DivertedCall, dtype_name, signature_of
 from tilefold._dispatch import divert, refuse, run_watched
 from tilefold._tracing import OF_NEW_RESULT, RECORDERS, is_watched
@@ -202,6 +202,36 @@ class _LossPlan(Plan):
         return _loss.apply(tuple(options), grad, x, target, weight, channel_axis, out, self._native)
 
 
+class _WarpPlan(Plan):
+    """Call it as `p(x, matrix)`, `p(x, grid)`, `p(grad, matrix)` or `p(grad, x, grid)`."""
+
+    __slots__ = ()
+
+    def __call__(  # type: ignore[override]
+        self, *arrays: Any, displacement: Any = None, needs: Any = (True, True), out: Any = None
+    ) -> Any:
+        (name, *options), channel_axis, input_shape, signature = self._call
+        has_grid = name == "grid_sample"
+        names = ["grad"] * self._backward + ["x"] * (has_grid or not self._backward)
+        names.append("grid" if has_grid else "matrix")
+        if len(arrays) != len(names):
+            raise TypeError(f"{name}: the plan takes {', '.join(names)}, got {len(arrays)} arrays")
+        operands = dict(zip(names, arrays, strict=True))
+        if not has_grid or displacement is not None:
+            operands["displacement"] = displacement
+        needs = needs if has_grid and self._backward else None
+        return _warp_dispatch.apply(
+            name,
+            tuple(options),
+            operands,
+            channel_axis,
+            out,
+            needs,
+            self._native,
+            (signature, input_shape),
+        )
+
+
 def plan(
     operator: str,
     input_shape: Shape,
@@ -225,13 +255,17 @@ def plan(
     The `dtype` of "interpolate_argmax" is `output_dtype` here. "interpolate_cross_entropy" needs
     its target's `size`, and `target_dtype` unless that is int64. `dtype` is float32 by default, or
     uint8 for "resize_image"; for "preprocess" it is the result's.
+
+    "grid_sample" needs its grid's `size`. A warp's matrix is (n, n + 1) and it has no displacement,
+    unless `square_matrix`, `batched_matrix`, `displacement_size`, `batched_displacement` or
+    `displacement_dtype` say otherwise.
     """
     if not isinstance(platform, Platform):
         platform = Platform(platform)
     if "output_dtype" in arguments:
         arguments["dtype"] = dtype_name(arguments.pop("output_dtype"))
-    if "target_dtype" in arguments:
-        arguments["target_dtype"] = dtype_name(arguments["target_dtype"])
+    for name in arguments.keys() & {"target_dtype", "displacement_dtype"}:
+        arguments[name] = dtype_name(arguments[name])
     if dtype is None:
         dtype = "uint8" if operator == "resize_image" else "float32"
     # These functions take the channels last by default, and an image has at most four.
@@ -249,5 +283,6 @@ def plan(
         weight_shape,
         channel_axis,
     )
-    kind = _LossPlan if operator == _loss.NAME else Plan
+    is_warp = operator in _warp_dispatch.OPERATORS
+    kind = _WarpPlan if is_warp else _LossPlan if operator == _loss.NAME else Plan
     return kind(native, platform, backward, template)

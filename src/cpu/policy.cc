@@ -16,6 +16,7 @@
 #include "cpu/kernels/max_backward/scatter/planning.h"
 #include "cpu/kernels/resample/planning/templates.h"
 #include "cpu/kernels/simt_template.h"
+#include "cpu/kernels/warp/templates.h"
 #include "ops/overloaded.h"
 
 namespace tilefold::cpu {
@@ -66,6 +67,10 @@ constexpr Template kImages[]{
     {"fixed_point", image::admit_fixed_point},
     {"general", image::admit_general, Standing::plain},
 };
+constexpr Template kWarps[]{
+    {"blocks", warp::admit_blocks},
+    {"general", warp::admit_general, Standing::plain},
+};
 
 Templates templates_for(const Work& work) {
   const bool forward = work.direction == Direction::forward;
@@ -77,7 +82,8 @@ Templates templates_for(const Work& work) {
           },
           [](const ResizedConvolution&) { return Templates(kResizedConvolution); },
           [](const OneOf<ResizedDecision, ResizedLoss> auto&) { return Templates(kDecisions); },
-          [](const ImageResize&) { return Templates(kImages); }},
+          [](const ImageResize&) { return Templates(kImages); },
+          [](const Warping&) { return Templates(kWarps); }},
       work.kind);
 }
 

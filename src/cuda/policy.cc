@@ -221,7 +221,8 @@ std::span<const Template> templates_for(const Work& work, bool is_forced) {
                  },
                  [&](const ImageResize&) -> Templates {
                    fail(name, "runs only on the CPU; interpolate takes uint8 on CUDA too");
-                 }},
+                 },
+                 [&](const Warping&) -> Templates { fail(name, "runs only on the CPU"); }},
       work.kind);
 }
 

@@ -26,12 +26,18 @@ void describe(const InterpolateLabels& options, const Problem& problem, Work& wo
 void describe(const InterpolateCrossEntropy& options, const Problem& problem, Work& work);
 void describe(const ResizeImage& options, const Problem& problem, Work& work);
 void describe(const Preprocess& options, const Problem& problem, Work& work);
+void describe(const Warp& options, const Problem& problem, Work& work);
+void describe(const WarpLabels& options, const Problem& problem, Work& work);
+void describe(const GridSample& options, const Problem& problem, Work& work);
 
 // For operators whose plans need more of their tensors than the input's shape and type, and the
 // weight's shape. `options` are the problem's own.
 void adopt(InterpolateCrossEntropy& options, std::span<const NamedTensor> tensors,
            Problem& problem);
 void adopt(Preprocess& options, std::span<const NamedTensor> tensors, Problem& problem);
+void adopt(Warp& options, std::span<const NamedTensor> tensors, Problem& problem);
+void adopt(WarpLabels& options, std::span<const NamedTensor> tensors, Problem& problem);
+void adopt(GridSample& options, std::span<const NamedTensor> tensors, Problem& problem);
 
 // For the kinds of work that take an `output_region`: each leaves only this part of the result, and
 // sets the size and origin of the part of the source which that reads.

@@ -101,6 +101,27 @@ struct Lister {
     source.dtype = DType::uint8;
     return {source, result};
   }
+
+  List operator()(const Warping& warping) const {
+    const auto own = [](std::string_view name, std::string_view description, const Shape& shape,
+                        DType dtype, int leading_axes = 0) {
+      return OperandInfo{name, description, shape, dtype, leading_axes, false, false, true};
+    };
+    if (!warping.has_grid) {
+      List list{source, own(kMatrix, "the matrix", matrix_shape(work), DType::float64), result};
+      if (warping.has_displacement()) {
+        list.insert(list.end() - 1,
+                    own(kDisplacement, "the displacement", displacement_shape(work),
+                        warping.displacement_dtype, warping.batched_displacement ? 2 : 1));
+      }
+      return list;
+    }
+    const OperandInfo grid = own(kGrid, "the grid", grid_shape(work), work.dtype);
+    if (forward) return {source, grid, result};
+    return {source, grid, optional(saved_input()),
+            gradient_of(result, kOutput, "the input's gradient"),
+            gradient_of(grid, kGridGradient, "the grid's gradient", kSavedInput)};
+  }
 };
 
 }  // namespace

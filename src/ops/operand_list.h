@@ -25,11 +25,15 @@ inline constexpr std::string_view kWeight = "weight";
 inline constexpr std::string_view kBias = "bias";
 inline constexpr std::string_view kTarget = "target";
 inline constexpr std::string_view kIndices = "indices";
+inline constexpr std::string_view kMatrix = "matrix";
+inline constexpr std::string_view kDisplacement = "displacement";
+inline constexpr std::string_view kGrid = "grid";
 // A backward pass reads these from the forward pass.
 inline constexpr std::string_view kSavedIndices = "saved_indices";
 inline constexpr std::string_view kSavedInput = "saved_input";
 inline constexpr std::string_view kWeightGradient = "weight_gradient";
 inline constexpr std::string_view kBiasGradient = "bias_gradient";
+inline constexpr std::string_view kGridGradient = "grid_gradient";
 
 inline constexpr int kMaxOperands = 8;
 

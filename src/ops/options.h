@@ -50,6 +50,9 @@ constexpr Signature signature_of(const InterpolateCrossEntropy& /*op*/) {
 }
 constexpr Signature signature_of(const ResizeImage& /*op*/) { return {"resize_image"}; }
 constexpr Signature signature_of(const Preprocess& /*op*/) { return {"preprocess"}; }
+constexpr Signature signature_of(const Warp& /*op*/) { return {"warp"}; }
+constexpr Signature signature_of(const WarpLabels& /*op*/) { return {"warp_labels"}; }
+constexpr Signature signature_of(const GridSample& /*op*/) { return {"grid_sample"}; }
 
 // One option that sets the members `padding`, `padding_after` and `auto_padding`.
 template <class Op>
@@ -186,6 +189,28 @@ void visit_arguments(Op& op, auto& visit) {
   visit("mean", op.mean);
   visit("std", op.std);
 }
+// Those after `fill` are for plans. The functions find them in their operands.
+template <class Op>
+  requires MaybeConst<Op, Warp> || MaybeConst<Op, WarpLabels>
+void visit_arguments(Op& op, auto& visit) {
+  visit("size", op.size);
+  if constexpr (MaybeConst<Op, Warp>) visit("mode", op.mode);
+  visit("border", op.border);
+  visit("fill", op.fill.value);
+  visit("square_matrix", op.operands.square_matrix);
+  visit("batched_matrix", op.operands.batched_matrix);
+  visit("displacement_size", op.operands.displacement_size);
+  visit("batched_displacement", op.operands.batched_displacement);
+  visit("displacement_dtype", op.operands.displacement_dtype);
+}
+// The last is for plans. The function finds it in its grid.
+template <MaybeConst<GridSample> Op>
+void visit_arguments(Op& op, auto& visit) {
+  visit("mode", op.mode);
+  visit("padding_mode", op.padding_mode);
+  visit("align_corners", op.align_corners);
+  visit("size", op.size);
+}
 template <MaybeConst<OnnxResize> Rules>
 void visit_arguments(Rules& onnx, auto& visit) {
   visit("coordinate_transformation_mode", onnx.coordinate_transformation_mode);
@@ -199,7 +224,7 @@ void visit_arguments(Rules& onnx, auto& visit) {
   visit("extrapolation_value", onnx.extrapolation_value);
 }
 
-// The *extensions* are the struct's other members, which ONNX, Pillow and PyTorch need.
+// The *extensions* are the struct's other members, which ONNX, Pillow, PyTorch and Dask need.
 template <class Op>
 void visit_extensions(Op& op, auto& visit) {
   if constexpr (requires { op.auto_padding; }) visit("auto_padding", op.auto_padding);
@@ -211,6 +236,11 @@ void visit_extensions(Op& op, auto& visit) {
     visit("unused_channel", op.unused_channel);
     visit("scale_factor", op.scale_factor);
     visit("align_corners", op.align_corners);
+  }
+  if constexpr (requires { op.chunk; }) {
+    visit("whole_input_size", op.chunk.whole_input_size);
+    visit("input_origin", op.chunk.input_origin);
+    visit("output_origin", op.chunk.output_origin);
   }
 }
 
@@ -234,6 +264,9 @@ constexpr Names<6> names_of(ImageFilter /*tag*/) {
   return {"nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"};
 }
 constexpr Names<3> names_of(ImageLibrary /*tag*/) { return {"pillow", "pillow-12", "torch"}; }
+constexpr Names<4> names_of(Border /*tag*/) { return {"constant", "edge", "reflect", "mirror"}; }
+constexpr Names<3> names_of(GridMode /*tag*/) { return {"bilinear", "nearest", "bicubic"}; }
+constexpr Names<3> names_of(GridPadding /*tag*/) { return {"zeros", "border", "reflection"}; }
 constexpr Names<3> names_of(AutoPadding /*tag*/) { return {"none", "same", "same_lower"}; }
 constexpr Names<3> names_of(Reduction /*tag*/) { return {"none", "mean", "sum"}; }
 constexpr Names<3> names_of(IndexFormat /*tag*/) {

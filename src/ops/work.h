@@ -13,6 +13,7 @@
 
 #include "ops/axis_map.h"
 #include "ops/image.h"
+#include "ops/warp.h"
 #include "tilefold/plan.h"
 
 namespace tilefold {
@@ -151,7 +152,7 @@ struct Work {
   ElementTypes takes = ElementTypes::floats;
   OutputAxes output_axes = OutputAxes::all;
   std::variant<WeightedSum, Maximum, Convolution, ResizedConvolution, ResizedDecision, ResizedLoss,
-               ImageResize>
+               ImageResize, Warping>
       kind;
 
   int64_t source_elements() const { return batch * source_channels * product(source_size); }

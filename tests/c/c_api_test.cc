@@ -104,6 +104,14 @@ TEST_F(CApi, MaxPoolingRunsForwardAndBackward) {
             (Floats{0, 3, 4, 0}));
 }
 
+TEST_F(CApi, AWarpTakesItsMatrixAsAnOperand) {
+  describe("warp", {2, 2});
+  ASSERT_TRUE(is_ok(set("size", {1, 2})));
+  ASSERT_TRUE(is_ok(set_one("fill", 8)));
+  Tensor<double> matrix{{1, 0, 1, 0, 1, 0.25}, {2, 3}};
+  EXPECT_EQ(result_of({{0, 4, 8, 12}, {2, 2}}, {{"matrix", matrix.exported()}}), (Floats{9, 11}));
+}
+
 TEST_F(CApi, TheLastPaddingThatWasSetHolds) {
   describe("max_pool", {3});
   ASSERT_TRUE(is_ok(set("kernel_size", {2})));

@@ -160,7 +160,12 @@ def test_a_function_takes_the_options_of_the_table_in_its_order(operator):
         names = [one.name for one in parameters if one.name in _core.OPTIONS[operator]]
     # A loss finds these in its target.
     names += ["size", "target_dtype"] if "target" in names else []
-    arrays = ("x", "labels", "target", "weight", "bias")
+    # So do the warps in their grid, or in their matrix and displacement.
+    names += ["size"] if "grid" in names else []
+    if "matrix" in names:
+        names += ["square_matrix", "batched_matrix"]
+        names += ["displacement_size", "batched_displacement", "displacement_dtype"]
+    arrays = ("x", "labels", "target", "weight", "bias", "matrix", "grid")
     assert [name for name in names if name not in arrays] == list(_core.OPTIONS[operator])
 
 

@@ -42,6 +42,7 @@ def appear_in_order(wanted, lines):
         "docs/benchmarks.md",
         "docs/prices.md",
         "docs/decisions.md",
+        "docs/warps.md",
     ],
 )
 def test_python_runs_and_prints_what_its_comments_say(page, tmp_path):

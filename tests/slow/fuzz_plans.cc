@@ -71,6 +71,8 @@ class Spoiler {
   }
   void spoil_options(auto& decision) { spoil_one(decision.size, decision.mode); }
   void spoil_options(ResizeImage& op) { change(op.size); }
+  void spoil_options(WarpLabels& op) { change(op.size); }
+  void spoil_options(GridSample& op) { change(op.size); }
   void spoil_options(Preprocess& op) { spoil_one(op.size, op.crop); }
   void spoil_options(ConvTranspose& op) {
     spoil_one(op.stride, op.padding, op.padding_after, op.output_padding, op.groups, op.dilation,

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilefold import _core
-from tilefold._notation import IMAGE_OPERATORS, WEIGHTED_OPERATORS, Call
+from tilefold._notation import IMAGE_OPERATORS, WARP_OPERATORS, WEIGHTED_OPERATORS, Call
 from tilefold.bench._decisions import PYTORCHS_WAYS
 from tilefold.bench._timing import Side, time_sides
 from tilefold.bench._workload import LINE_BYTES, Array, Workload, memory_of, numpy_dtype
@@ -54,7 +54,7 @@ def needed_input_bytes(call: Call) -> int:
             _core.Plan(steps, call.shape, call.dtype, output_region=region).input_shape
         )
     total = math.prod(call.shape) * numpy_dtype(call.dtype).itemsize
-    if call.operator.startswith("adaptive") or call.operator in WEIGHTED_OPERATORS:
+    if call.operator.startswith("adaptive") or call.operator in WEIGHTED_OPERATORS + WARP_OPERATORS:
         return total
     if call.operator in PYTORCHS_WAYS:
         names = _core.OPTIONS["interpolate"]

@@ -13,7 +13,7 @@ import numpy as np
 
 import tilefold
 from tilefold import _core
-from tilefold._notation import IMAGE_OPERATORS, Call
+from tilefold._notation import IMAGE_OPERATORS, WARP_OPERATORS, Call
 from tilefold.bench import _decisions, _floor
 from tilefold.bench._onednn import OneDnnRunner
 from tilefold.bench._peers import PEERS, torch_runner
@@ -80,10 +80,10 @@ def _without_huge_pages() -> Iterator[None]:
 
 
 def _has_exact_coordinates(workload: Workload) -> bool:
-    """On such long axes PyTorch's float32 coordinates stray, and tilefold's do not."""
+    """On long axes, and in a grid made from a matrix, PyTorch's float32 coordinates stray."""
     call = workload.call
     if call.operator != "interpolate":
-        return False
+        return "matrix" in workload.coordinates
     nearest = call.arguments.get("mode", "nearest").startswith("nearest")
     other = workload.output if workload.gradient is None else workload.gradient
     sizes = (*call.shape[-call.spatial_axes :], *other.shape[-call.spatial_axes :])
@@ -155,7 +155,9 @@ class Bench:
         return self._convert(array if array.dtype.name in _WIDE else array.astype(np.float32))
 
     def _peer_runner(self, name: str, workload: Workload) -> Runner | None:
-        is_job = workload.call.operator.startswith(("interpolate_", *IMAGE_OPERATORS))
+        is_job = workload.call.operator.startswith(
+            ("interpolate_", *IMAGE_OPERATORS, *WARP_OPERATORS)
+        )
         if (is_job or workload.other_gradients) and name != "pytorch":
             return None  # The runtimes are timed on whole networks instead.
         return PEERS[name].runner(workload, self.threads)

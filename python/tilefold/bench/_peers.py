@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tilefold._notation import IMAGE_OPERATORS, Call
+from tilefold.bench import _warps
 from tilefold.bench._decisions import PYTORCHS_WAYS
 from tilefold.bench._onednn import ONEDNN_PACKAGE, onednn_runner, onednn_version
 from tilefold.bench._onnx_peers import import_openvino, onnxruntime_runner, openvino_runner
@@ -117,6 +118,10 @@ def torch_runner(workload: Workload, convert: Callable[[Array], Any] = to_tensor
     if workload.call.operator in IMAGE_OPERATORS:
         resize = _as_interpolate(workload)
         return torch_runner(resize, convert) if resize else None
+    if workload.coordinates:
+        return _warps.torch_runner(
+            workload.call, convert, workload.x, workload.gradient, workload.coordinates
+        )
     function, keywords = _torch_function(workload.call)
     try:
         x = convert(workload.x)

@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,12 @@ import tilefold
 from tilefold._notation import (
     IMAGE_OPERATORS,
     MAXIMUM_OPERATORS,
+    WARP_OPERATORS,
     WEIGHTED_OPERATORS,
     Call,
     Shape,
 )
-from tilefold.bench import _decisions
+from tilefold.bench import _decisions, _warps
 
 Array = NDArray[Any]
 Runner = Callable[[], Any]  # Makes a call and returns its result.
@@ -98,6 +99,7 @@ class Workload:
     indices: Array | None = None  # Read by max pooling's backward pass, or written by its forward.
     target: Array | None = None  # A loss's.
     other_gradients: tuple[Array, ...] = ()  # Where those of a weight and a bias can go.
+    coordinates: dict[str, Array] = field(default_factory=dict)  # A warp's other operands.
 
     @classmethod
     def draw(cls, call: Call, memory: Memory | None = None) -> "Workload":
@@ -112,7 +114,7 @@ class Workload:
             return place.empty(shape, dtype, axis if channels_last else None)
 
         def fill(array: Array) -> Array:
-            if call.operator == "interpolate_labels":
+            if call.operator.endswith("_labels"):
                 return place.fill(array, 0, _decisions.LABELS)
             if "int" in call.dtype:
                 return place.fill(array, 0, 255 if call.dtype.startswith("u") else 127)
@@ -136,6 +138,13 @@ class Workload:
                 call, x, place.empty(output_shape, call.arguments.get("dtype", "int64"), None)
             )
         output = empty(output_shape, "bool" if "threshold" in call.operator else call.dtype)
+        if call.operator in WARP_OPERATORS:
+            drawn = _warps.draw(call, output_shape[-call.spatial_axes :], x.dtype)
+            if not call.backward:
+                return cls(call, x, output, coordinates=drawn)
+            of_grid = (np.empty_like(drawn["grid"]),) if "grid" in drawn else ()
+            backward = cls(call, x, empty(call.shape), gradient=fill(output), coordinates=drawn)
+            return replace(backward, other_gradients=of_grid)
         if call.operator in WEIGHTED_OPERATORS:
             weight = fill(empty(call.keywords()["weight_shape"], axis=1))
             if not call.backward:
@@ -157,6 +166,10 @@ class Workload:
     @property
     def operands(self) -> list[Array]:
         """What the call reads, in the order that a plan takes it."""
+        if self.coordinates:
+            reads_x = self.gradient is None or "grid" in self.coordinates
+            arrays = (self.gradient, self.x if reads_x else None, *self.coordinates.values())
+            return [one for one in arrays if one is not None]
         if self.target is not None:
             return [one for one in (self.gradient, self.x, self.target) if one is not None]
         if self.gradient is not None and self.weight is not None:
@@ -181,7 +194,11 @@ class Workload:
     ) -> Runner:
         """Runs `plan` on the operands; with `out`, into memory that has been written before."""
         operands = [convert(operand) for operand in self.operands]
-        run = partial(plan, saved_input=operands.pop()) if self.other_gradients else plan
+        run: Callable[..., Any] = plan
+        if "displacement" in self.coordinates:
+            run = partial(run, displacement=operands.pop())
+        elif self.other_gradients and self.weight is not None:
+            run = partial(run, saved_input=operands.pop())
         if not out:
             return lambda: run(*operands)
         results = tuple(convert(result) for result in self.results)
@@ -196,8 +213,8 @@ def _equal(one: Array, other: Array) -> bool:
 def disagreement(
     result: Any, expected: Any, dtype: str, comparable: Callable[[Any], Array] = to_numpy
 ) -> str | None:
-    """How two results, each an array, values with indices or three gradients, really differ."""
-    if isinstance(expected, tuple) and len(expected) == 3:
+    """How two results, each an array, values with indices or several gradients, really differ."""
+    if isinstance(expected, tuple) and "float" in str(expected[-1].dtype):
         pairs = zip(result, expected, strict=True)
         return next(filter(None, (disagreement(*pair, dtype, comparable) for pair in pairs)), None)
     if isinstance(expected, tuple):

@@ -89,7 +89,7 @@ def _make_bench(options: argparse.Namespace) -> Bench:
 
 def _enlarged(call: Call, megabytes: int) -> Call:
     # The forward pass in this type has the same shapes, and is never refused for its type.
-    dtype = "int64" if call.operator == "interpolate_labels" else Call.dtype
+    dtype = "int64" if call.operator.endswith("_labels") else Call.dtype
     plan = Call(call.operator, call.shape, call.arguments, dtype).plan()
     elements = math.prod(plan.input_shape) + math.prod(plan.output_shape)
     if elements == 0 or len(call.shape) != call.spatial_axes + 2:

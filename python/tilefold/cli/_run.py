@@ -11,6 +11,7 @@ from tilefold._cases import parse_variant
 from tilefold._notation import (
     IMAGE_OPERATORS,
     MAXIMUM_OPERATORS,
+    WARP_OPERATORS,
     WEIGHTED_OPERATORS,
     Call,
     format_shape,
@@ -71,6 +72,8 @@ def _check_options(
 ) -> None:
     if operator == LOSS:
         raise ValueError(f"{operator}: gives no array of its own; call it from Python or C++")
+    if operator in WARP_OPERATORS:
+        raise ValueError(f"{operator}: needs a matrix or a grid; call it from Python or C++")
     convolves, maximum = operator in WEIGHTED_OPERATORS, operator in MAXIMUM_OPERATORS
     # An option, whether the call needs it, and whether it can take it.
     for name, needed, taken in (

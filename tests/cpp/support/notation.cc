@@ -168,6 +168,23 @@ class Line {
     }
   }
 
+  template <class AnyWarp>
+    requires requires(AnyWarp op) { op.border; }
+  void options(const AnyWarp& op) {
+    list("size", op.size);
+    if constexpr (requires { op.mode; })
+      word("mode", names_of(op.mode)[static_cast<std::size_t>(op.mode)]);
+    word("border", names_of(op.border)[static_cast<std::size_t>(op.border)]);
+    option("fill", op.fill.value);
+  }
+
+  void options(const GridSample& op) {
+    word("mode", names_of(op.mode)[static_cast<std::size_t>(op.mode)]);
+    choice("padding_mode", op.padding_mode, {"zeros", "border", "reflection"});
+    option("align_corners", op.align_corners);
+    list("size", op.size);
+  }
+
   void options(const OnnxResize& onnx) {
     option("onnx", true);
     choice("coordinate_transformation_mode", onnx.coordinate_transformation_mode,

@@ -282,6 +282,8 @@ int spatial_axes(const Problem& problem) {
                            op.padding_after.axes(), op.dilation.axes()});
         } else if constexpr (requires { op.reduction; }) {
           return op.size.axes();
+        } else if constexpr (requires { op.border; } || requires { op.padding_mode; }) {
+          return op.size.axes();
         } else if constexpr (requires { op.like; }) {
           return 2;
         } else if constexpr (requires { op.mode; }) {

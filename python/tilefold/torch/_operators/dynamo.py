@@ -5,8 +5,9 @@ This is a module of its own because importing Dynamo takes seconds.
 
 import torch
 
-from tilefold.torch._operators import calls
+from tilefold.torch._operators import calls, warps
 from tilefold.torch._operators import cross_entropy as loss
 
 run = torch.compiler.allow_in_graph(calls.run)  # type: ignore[no-untyped-call]
 cross_entropy = torch.compiler.allow_in_graph(loss.run)  # type: ignore[no-untyped-call]
+warp = torch.compiler.allow_in_graph(warps.run)  # type: ignore[no-untyped-call]

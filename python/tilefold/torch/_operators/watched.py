@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tilefold._tracing import is_watched
-from tilefold.torch._operators import calls
+from tilefold.torch._operators import calls, warps
 from tilefold.torch._sizes import Length
 
 
@@ -45,6 +45,36 @@ def run(
     autocasts = planned is None and out is None
     result = serve(name, arguments, x, channel_axis, input_shape, indices, weight, bias, autocasts)
     return result if out is None else _copy_out(name, result, outs)
+
+
+def run_warp(
+    planned: tuple[Any, Any] | None,
+    name: str,
+    arguments: tuple[Any, ...],
+    operands: dict[str, Any],
+    channel_axis: int | None,
+    out: Any,
+    needs: Sequence[bool] | None,
+) -> Any:
+    """The same for the arguments of `_warp_dispatch.apply`."""
+    source = next(iter(operands.values()))
+    tensors = {
+        operand: value
+        if value is None or isinstance(value, Tensor)
+        else torch.tensor(value, dtype=torch.float64 if operand == "matrix" else None)
+        for operand, value in operands.items()
+    }
+    if not all(_is_dense(value) for value in (*tensors.values(), out)):
+        return None
+    if planned is not None:
+        _check_against(planned[0], name, source, None)
+    if is_watched(by=("dynamo",)):
+        from tilefold.torch._operators.dynamo import warp as serve
+    else:
+        serve = warps.run
+    input_shape = None if planned is None or "x" in operands else planned[1]
+    result = serve(name, arguments, tensors, channel_axis, needs, input_shape)
+    return result if out is None else _copy_out(name, result, (out,))
 
 
 def _check_against(planned: tuple[Any, ...], name: str, x: Tensor, weight: Tensor | None) -> None:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from tilefold import _torch_private as private
 from tilefold._tracing import is_watched
+from tilefold.torch._overrides import grid_sample
 from tilefold.torch._overrides.aten import CONVOLUTION, CONVOLUTION_BACKWARD, RESAMPLING, Operator
 from tilefold.torch._overrides.routes import run
 
@@ -109,6 +110,7 @@ def _replace_kernels(devices: tuple[str, ...]) -> torch.library.Library:
         (operator.name, _convolution_kernel(operator, flag, original(operator, "CPU")), "CPU")
         for operator, flag in ((CONVOLUTION, 6), (CONVOLUTION_BACKWARD, 7))
     ]
+    kernels += [(name, _grid_sample_kernel(name), "CPU") for name in grid_sample.NAMES]
     for name, operator in RESAMPLING.items():
         if operator.composite:
             # With a kernel for a device it would be composite no more, and export would keep it.
@@ -146,6 +148,16 @@ def _kernel(operator: Operator, original: Kernel) -> Kernel:
 def _convolution_kernel(operator: Operator, transposed_at: int, original: Kernel) -> Kernel:
     def kernel(keys: Any, *arguments: Any) -> Any:
         result = run(operator, arguments) if arguments[transposed_at] and _is_wanted() else None
+        return original(keys, *arguments) if result is None else result
+
+    return kernel
+
+
+def _grid_sample_kernel(name: str) -> Kernel:
+    original = torch.library.get_kernel(getattr(torch.ops.aten, name).default, "CPU").call_boxed
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        result = grid_sample.run(name, arguments) if _is_wanted() else None
         return original(keys, *arguments) if result is None else result
 
     return kernel

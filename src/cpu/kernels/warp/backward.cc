@@ -1,0 +1,109 @@
+// The gradients of a warp's input and of its grid, in blocks of float32.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/kernels/warp/block_stage.h"
+
+namespace tilefold::cpu::warp {
+namespace {
+
+class GradientStage : public BlockStage {
+ public:
+  GradientStage(const Pass& pass, Target target, bool with_slopes)
+      : BlockStage(pass, target, with_slopes), copy_(Copier::widening(target, DType::float32)) {}
+
+ protected:
+  const Copier& copy() const { return copy_; }
+  bool has_whole_vectors() const { return block().count % kWidestVector == 0; }
+
+  Gradients gradients_of(int64_t sample, Range channels) const {
+    const Strided& source = pass().buffers.source;
+    const Destination direct = in_place(source, 1, sample, channels.begin, true);
+    if (direct.data != nullptr && has_whole_vectors())
+      return {reinterpret_cast<float*>(direct.data), source.strides[1], channels.size()};
+    read(copy_, source, sample, channels, &scratch().values, kLists);
+    return {reinterpret_cast<float*>(&scratch().values), kPitch, channels.size()};
+  }
+
+ private:
+  Copier copy_;
+};
+
+// A tile is some whole planes of the input's gradient.
+class ScatterStage final : public GradientStage {
+ public:
+  ScatterStage(const Pass& pass, Target target) : GradientStage(pass, target, false) {}
+
+ private:
+  void start(int64_t sample, Range channels) override {
+    clear_planes(pass().array, sample, channels);
+  }
+
+  void run_block(int64_t sample, Range channels) override {
+    if (block().is_all_outside && irregular().count == 0) return;
+    const Gradients gradients = gradients_of(sample, channels);
+    primitives().scatter(windows(), block(), gradients, pass().array.plane(sample, channels.begin));
+    for (int index = 0; index < irregular().count; ++index) {
+      const int64_t lane = irregular().lanes[index];
+      const portable::WarpTaps taps = plain_taps(lane);
+      for (int64_t channel = 0; channel < channels.size(); ++channel) {
+        taps.scatter(gradients.data[channel * gradients.channel_stride + lane],
+                     pass().array.plane(sample, channels.begin + channel));
+      }
+    }
+  }
+};
+
+// A tile has all the channels.
+class SlopeStage final : public GradientStage {
+ public:
+  SlopeStage(const Pass& pass, Target target) : GradientStage(pass, target, true) {}
+
+ private:
+  void run_block(int64_t sample, Range channels) override {
+    auto& slopes = scratch().slopes;
+    const int64_t count = block().count;
+    for (List<float>& list : slopes) std::fill_n(list.begin(), round_up(count, kWidestVector), 0);
+    const int64_t group = pass().array.tensor.strides[1] == 1 ? 16 : kPlanesAtOnce;
+    const bool has_slopes = windows().taps > 1 && !block().is_all_outside;
+    for (int64_t first = 0; has_slopes && first < channels.end; first += group) {
+      primitives().add_slopes(windows(), block(),
+                              gradients_of(sample, {first, lesser(first + group, channels.end)}),
+                              pass().array.plane(sample, first), slopes[0].data());
+    }
+
+    const Strided& result = pass().coordinates.grid_gradient();
+    const int64_t axes = pass().work.spatial_axes;
+    std::byte* const direct = result.strides[1] == 1 && has_whole_vectors()
+                                  ? in_place(result, axes, sample, 0, true).data
+                                  : nullptr;
+    float* const entries =
+        direct != nullptr ? reinterpret_cast<float*>(direct) : scratch().grid.data();
+    const bool are_numbers =
+        primitives().interleave_slopes(pass().coordinates, slopes[0].data(), count, entries);
+    if (direct == nullptr) write(copy(), entries, {axes, 1}, result, sample, {0, axes});
+    for (int64_t lane = 0; !are_numbers && lane < count; ++lane) {
+      if (std::isnan(slopes[0][lane] + slopes[1][lane] + slopes[2][lane]))
+        differentiate_one(pass(), sample, index_of(lane));
+    }
+    for (int index = 0; index < irregular().count; ++index)
+      differentiate_one(pass(), sample, index_of(irregular().lanes[index]));
+  }
+};
+
+}  // namespace
+
+void scatter_in_blocks(const Pass& pass, const Blocking& blocking) {
+  const int64_t share = ceil_divide(pass.samples.size() * pass.channels(), pass.cores);
+  sweep_blocks<ScatterStage>(pass, blocking.target,
+                             {blocking.tile[kPlanes], pass.box[0].size(), pass.box[1].size(),
+                              pass.box[2].size(), lesser(share, blocking.tile[kChannels])});
+}
+
+void differentiate_in_blocks(const Pass& pass, const Blocking& blocking) {
+  TileSize tile = blocking.tile;
+  tile[kChannels] = pass.channels();
+  sweep_blocks<SlopeStage>(pass, blocking.target, tile);
+}
+
+}  // namespace tilefold::cpu::warp

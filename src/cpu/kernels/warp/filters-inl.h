@@ -1,0 +1,317 @@
+// The weighted sums over a block's windows.
+//
+// Each of a window's columns is summed over its rows first, and then the columns are. Every loop
+// that fetches for one lane at a time keeps that order, so they all give the same bits.
+#if defined(TILEFOLD_WARP_FILTERS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEFOLD_WARP_FILTERS_INL_H_
+#undef TILEFOLD_WARP_FILTERS_INL_H_
+#else
+#define TILEFOLD_WARP_FILTERS_INL_H_
+#endif
+
+#include "cpu/kernels/warp/fetch-inl.h"
+
+#if TILEFOLD_VECTORS
+HWY_BEFORE_NAMESPACE();
+namespace tilefold::cpu::HWY_NAMESPACE::warps {
+
+// Steps through a `Destination`, a vector of results at a time.
+template <int64_t kResultBytes>
+class Writer {
+ public:
+  HWY_INLINE explicit Writer(const warp::Destination& to)
+      : row_(to.data), width_(to.width), pitch_(to.pitch) {}
+
+  HWY_INLINE std::byte* place() const { return row_ + column_ * kResultBytes; }
+  // Results, up to the end of the row.
+  HWY_INLINE int64_t room() const { return width_ - column_; }
+  HWY_INLINE void put(Floats values, int64_t offset = 0) const {
+    auto* const to = reinterpret_cast<float*>(place() + offset);
+    HWY_LIKELY(room() >= kStep) ? store(values, to) : store_first(values, room(), to);
+  }
+  HWY_INLINE void advance() {
+    column_ += kStep;
+    if (column_ < width_) return;
+    column_ = 0;
+    row_ += pitch_;
+  }
+
+ private:
+  std::byte* row_;
+  int64_t width_;
+  int64_t pitch_;
+  int64_t column_ = 0;
+};
+
+// An image's only layer has the weight 1.
+HWY_INLINE Floats layer_weight(const Windows& windows, const Block& block, int z, int64_t at) {
+  return windows.first_axis == 0 ? load(&block.weights[0][z][at]) : splat(1.F);
+}
+
+HWY_INLINE Floats with_fill(Floats sum, Floats fill, const Block& block, int64_t at) {
+  if (!block.has_outside) return sum;
+  const Floats outside = load(&block.outside[at]);
+  return hn::IfThenElse(hn::Eq(outside, splat(0.F)), sum, hn::MulAdd(fill, outside, sum));
+}
+
+template <class Element, int kTaps, bool kAdjacent>
+bool filter(const Windows& windows, const Block& block, const std::byte* plane,
+            const warp::Destination& to) {
+  // Four adjacent floats are summed as they lie, and transposed once at the end.
+  constexpr bool kInQuads = kAdjacent && kTaps * sizeof(Element) == 16;
+  const Floats fill = splat(static_cast<float>(windows.warping.fill));
+  const int64_t count = block.count;
+  auto are_numbers = is_number(splat(0.F), splat(0.F));
+  Writer<sizeof(float)> writer(to);
+  for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
+    fetch_ahead<sizeof(Element)>(windows, block, plane, at);
+    Floats columns[kTaps];
+#pragma GCC unroll 4
+    for (int x = 0; x < kTaps; ++x) columns[x] = splat(0.F);
+    for (int z = 0; z < windows.depth_taps; ++z) {
+      const Floats layer = layer_weight(windows, block, z, at);
+      const std::byte* const layer_start = plane + windows.steps[0][z] * int64_t{sizeof(Element)};
+#pragma GCC unroll 2
+      for (int y = 0; y < kTaps; ++y) {
+        const Floats weight = layer * load(&block.weights[1][y][at]);
+        const std::byte* row = layer_start + windows.steps[1][y] * int64_t{sizeof(Element)};
+        if constexpr (kInQuads) {
+          const Places<sizeof(Element)> from{row, &block.offsets[at]};
+          columns[0] = hn::MulAdd(fetch_quads(from, 0), hn::Broadcast<0>(weight), columns[0]);
+          columns[1] = hn::MulAdd(fetch_quads(from, 1), hn::Broadcast<1>(weight), columns[1]);
+          columns[2] = hn::MulAdd(fetch_quads(from, 2), hn::Broadcast<2>(weight), columns[2]);
+          columns[3] = hn::MulAdd(fetch_quads(from, 3), hn::Broadcast<3>(weight), columns[3]);
+        } else {
+          Words taps[kTaps];
+          fetch_row<Element, kTaps, kAdjacent>(windows, row, &block.offsets[at], taps);
+#pragma GCC unroll 4
+          for (int x = 0; x < kTaps; ++x)
+            columns[x] = hn::MulAdd(as_floats<Element>(taps[x]), weight, columns[x]);
+        }
+      }
+    }
+    if constexpr (kInQuads) transpose_quads(columns);
+    Floats sum = columns[0] * load(&block.weights[2][0][at]);
+#pragma GCC unroll 3
+    for (int x = 1; x < kTaps; ++x)
+      sum = hn::MulAdd(columns[x], load(&block.weights[2][x][at]), sum);
+    if constexpr (!std::is_integral_v<Element>)
+      are_numbers = hn::And(are_numbers, is_number(sum, sum));
+    writer.put(with_fill(sum, fill, block, at));
+  }
+  return hn::AllTrue(Tag<float>(), are_numbers);
+}
+
+// Linear windows of adjacent floats: their pairs are summed as they lie, and a vector's weights
+// stay in registers for several channels.
+template <int kRows>
+bool filter_pairs(const Windows& windows, const Block& block, const std::byte* plane,
+                  int64_t channels, const warp::Destination& to) {
+  constexpr int64_t kSize = sizeof(float);
+  const Floats fill = splat(static_cast<float>(windows.warping.fill));
+  const int64_t count = block.count;
+  const int64_t next_channel = windows.array.tensor.strides[1] * kSize;
+  const int64_t next_result = to.channel_stride;
+  const int64_t next_row = windows.steps[1][1] * kSize;
+  const int64_t next_layer = windows.steps[0][1] * kSize;
+  auto are_numbers = is_number(splat(0.F), splat(0.F));
+  Writer<kSize> writer(to);
+  for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
+    Zipped weights[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      Floats weight = load(&block.weights[1][row % 2][at]);
+      if constexpr (kRows == 4) weight = weight * load(&block.weights[0][row / 2][at]);
+      weights[row] = zip(weight, weight);
+    }
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const std::byte* const first = plane + channel * next_channel;
+      fetch_ahead<kSize>(windows, block, first, at);
+      Zipped columns{splat(0.F), splat(0.F)};
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        const Places<kSize> from{first + row / 2 * next_layer + row % 2 * next_row,
+                                 &block.offsets[at]};
+        columns = add_product(fetch_zipped(from), weights[row], columns);
+      }
+      const Floats sum = hn::MulAdd(unzip<1>(columns), load(&block.weights[2][1][at]),
+                                    unzip<0>(columns) * load(&block.weights[2][0][at]));
+      are_numbers = hn::And(are_numbers, is_number(sum, sum));
+      writer.put(with_fill(sum, fill, block, at), channel * next_result);
+    }
+  }
+  return hn::AllTrue(Tag<float>(), are_numbers);
+}
+
+template <class Element>
+bool filter_any(const Windows& windows, const Block& block, const std::byte* plane,
+                int64_t channels, const warp::Destination& to) {
+  constexpr bool kIsFloat = std::is_same_v<Element, float>;
+  const bool in_pairs = kIsFloat && windows.taps == 2 && windows.is_adjacent;
+  const auto loop =
+      windows.taps == 2
+          ? (windows.is_adjacent ? filter<Element, 2, !kIsFloat> : filter<Element, 2, false>)
+          : (windows.is_adjacent ? filter<Element, 4, true> : filter<Element, 4, false>);
+  const auto pairs = windows.first_axis == 0 ? filter_pairs<4> : filter_pairs<2>;
+  const int64_t next_channel = windows.array.tensor.strides[1] * int64_t{sizeof(Element)};
+  const int64_t group = in_pairs ? warp::kPlanesAtOnce : 1;
+  bool are_numbers = true;
+  for (int64_t channel = 0; channel < channels; channel += group) {
+    const std::byte* const first = plane + channel * next_channel;
+    warp::Destination part = to;
+    part.data += channel * to.channel_stride;
+    are_numbers &= in_pairs ? pairs(windows, block, first, lesser(group, channels - channel), part)
+                            : loop(windows, block, first, part);
+  }
+  return are_numbers;
+}
+
+// The lanes run along the channels of one result. Its taps of weight 0 are left out.
+template <class Element>
+void filter_channels(const Windows& windows, const Block& block, const std::byte* plane,
+                     int64_t channels, float* values) {
+  const auto fill = static_cast<float>(windows.warping.fill);
+  for (int64_t lane = 0; lane < block.count; ++lane, values += channels) {
+    std::array<const Element*, 64> taps;
+    std::array<float, 64> weights;
+    int count = 0;
+    for (int z = 0; z < windows.depth_taps; ++z) {
+      const float layer = windows.first_axis == 0 ? block.weights[0][z][lane] : 1;
+      for (int y = 0; y < windows.taps; ++y) {
+        const Element* row = reinterpret_cast<const Element*>(plane) +
+                             (block.offsets[lane] + windows.steps[0][z] + windows.steps[1][y]);
+        const float weight = layer * block.weights[1][y][lane];
+        for (int x = 0; x < windows.taps; ++x) {
+          taps[count] = row + windows.steps[2][x];
+          weights[count] = weight * block.weights[2][x][lane];
+          count += weights[count] != 0 ? 1 : 0;
+        }
+      }
+    }
+    const float outside = block.has_outside ? block.outside[lane] : 0;
+    const Floats start = splat(outside != 0 ? outside * fill : 0);
+    int64_t at = 0;
+    for (; at + 4 * kStep <= channels; at += 4 * kStep) {
+      Floats sums[4]{start, start, start, start};
+      for (int tap = 0; tap < count; ++tap) {
+#pragma GCC unroll 4
+        for (int part = 0; part < 4; ++part) {
+          sums[part] =
+              hn::MulAdd(load(taps[tap] + at + part * kStep), splat(weights[tap]), sums[part]);
+        }
+      }
+#pragma GCC unroll 4
+      for (int part = 0; part < 4; ++part) store(sums[part], values + at + part * kStep);
+    }
+    for (; at < channels; at += kStep) {
+      const int64_t left = channels - at;
+      Floats sum = start;
+      for (int tap = 0; tap < count; ++tap) {
+        const Floats value =
+            left >= kStep ? load(taps[tap] + at) : load_first(taps[tap] + at, left);
+        sum = hn::MulAdd(value, splat(weights[tap]), sum);
+      }
+      store(sum, values + at);
+    }
+  }
+}
+
+// One of the 8 bytes of each lane.
+template <int kByte>
+HWY_INLINE Floats byte_of(const WordPair& pair) {
+  const Words words = kByte < 4 ? pair.low : pair.high;
+  if constexpr (kByte % 4 == 0) return as_floats<std::uint8_t>(hn::And(words, splat(255)));
+  constexpr auto kPick = static_cast<int32_t>(0x80808000U + kByte % 4);
+  alignas(16) static constexpr int32_t kPicks[4]{kPick, kPick + 4, kPick + 8, kPick + 12};
+  return as_floats<std::uint8_t>(
+      hn::TableLookupBytesOr0(words, hn::LoadDup128(Tag<int32_t>(), kPicks)));
+}
+
+// The rounded sum of one channel, in the low byte of each word, below bits that are not 0.
+template <int kChannels, int kChannel>
+HWY_INLINE Words blend_channel(const WordPair& top, const WordPair& bottom, Floats fill,
+                               const Block& block, int64_t at, bool has_fill) {
+  constexpr int kRight = kChannels + kChannel;
+  const Floats above = load(&block.weights[1][0][at]);
+  const Floats below = load(&block.weights[1][1][at]);
+  const Floats left = hn::MulAdd(byte_of<kChannel>(bottom), below, byte_of<kChannel>(top) * above);
+  const Floats right = hn::MulAdd(byte_of<kRight>(bottom), below, byte_of<kRight>(top) * above);
+  Floats sum =
+      hn::MulAdd(right, load(&block.weights[2][1][at]), left * load(&block.weights[2][0][at]));
+  if (has_fill) sum = hn::MulAdd(fill, load(&block.outside[at]), sum);
+  return hn::BitCast(Tag<int32_t>(), sum + splat(0x1p23F));
+}
+
+template <int kChannels>
+bool filter_pixels(const Windows& windows, const Block& block, const std::byte* plane,
+                   const warp::Destination& to) {
+  const Tag<int32_t> words;
+  const int64_t count = block.count;
+  const int64_t next_row = windows.steps[1][1];
+  if constexpr (kChannels == 3) {
+    // Two pixels are loaded as 8 bytes, which passes the image's end only at its highest window.
+    const auto& [tensor, dtype, domain, held] = windows.array;
+    const int64_t highest = greater(0, (held[1].size() - 1) * tensor.strides[3]) +
+                            (held[2].size() - 2) * kChannels - greater(next_row, 0);
+    Words most = hn::Load(words, block.offsets.data());
+    for (int64_t at = kStep; at < count; at += kStep)
+      most = hn::Max(most, hn::Load(words, &block.offsets[at]));
+    if (!hn::AllTrue(words, hn::Lt(most, splat(static_cast<int32_t>(highest))))) return false;
+  }
+  const Floats fill = splat(static_cast<float>(windows.warping.fill));
+  const bool has_fill = block.has_outside && windows.warping.fill != 0;
+  alignas(16) static constexpr int32_t kThreeOfFourBytes[4]{0x04020100, 0x09080605, 0x0E0D0C0A, 0};
+  alignas(64) static constexpr int32_t kThreeOfFourWords[16]{0, 1, 2,  4,  5,  6,
+                                                             8, 9, 10, 12, 13, 14};
+  Writer<kChannels> writer(to);
+  for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
+    fetch_ahead<1>(windows, block, plane, at);
+    const WordPair top = fetch_pair(Places<1>{plane, &block.offsets[at]});
+    const WordPair bottom = fetch_pair(Places<1>{plane + next_row, &block.offsets[at]});
+    const Words red = blend_channel<kChannels, 0>(top, bottom, fill, block, at, has_fill);
+    const Words green = blend_channel<kChannels, 1>(top, bottom, fill, block, at, has_fill);
+    const Words blue = blend_channel<kChannels, 2>(top, bottom, fill, block, at, has_fill);
+    Words packed = hn::Or(hn::ShiftLeft<8>(green), hn::ShiftLeft<16>(blue));
+    if constexpr (kChannels == 4) {
+      const Words alpha = blend_channel<kChannels, 3>(top, bottom, fill, block, at, has_fill);
+      packed = hn::Or(hn::Or(packed, hn::And(red, splat(255))), hn::ShiftLeft<24>(alpha));
+    } else {
+      packed = hn::TableLookupBytes(hn::Or(packed, red), hn::LoadDup128(words, kThreeOfFourBytes));
+      packed = permute(packed, hn::And(hn::Load(words, kThreeOfFourWords),
+                                       splat(static_cast<int32_t>(kStep - 1))));
+    }
+    if (HWY_LIKELY(writer.room() * kChannels >= 4 * kStep)) {
+      hn::StoreU(packed, words, reinterpret_cast<int32_t*>(writer.place()));
+    } else {
+      HWY_ALIGN int32_t last[kStep];
+      hn::Store(packed, words, last);
+      conversions::copy_short(reinterpret_cast<const std::byte*>(last),
+                              lesser(writer.room(), kStep) * kChannels, writer.place());
+    }
+  }
+  return true;
+}
+
+inline bool filter_any_pixels(const Windows& windows, const Block& block, const std::byte* plane,
+                              int64_t channels, const warp::Destination& to) {
+  return (channels == 3 ? filter_pixels<3> : filter_pixels<4>)(windows, block, plane, to);
+}
+
+inline void round_to_bytes(const float* values, int64_t count, std::byte* bytes) {
+  for (int64_t at = 0; at < count; at += kStep)
+    store(load(values + at), reinterpret_cast<std::uint8_t*>(bytes) + at);
+}
+
+inline void sharpen(float* line, int64_t count, int64_t step, float middle, float side) {
+#pragma GCC unroll 2
+  for (int64_t at = 0; at < count; at += kStep) {
+    const Floats sides = load(line + at) + load(line + at + 2 * step);
+    store(hn::MulAdd(sides, splat(side), load(line + at + step) * splat(middle)), line + at);
+  }
+}
+
+}  // namespace tilefold::cpu::HWY_NAMESPACE::warps
+HWY_AFTER_NAMESPACE();
+#endif  // TILEFOLD_VECTORS
+
+#endif  // Include guard.

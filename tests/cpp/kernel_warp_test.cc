@@ -1,0 +1,142 @@
+// The warps' vector kernel on every target, between guard pages, against the plain body. Python's
+// tests compare both with SciPy, PyTorch and a reference of their own.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "support/notation.h"
+#include "support/numbers.h"
+#include "support/plans.h"
+#include "support/tensor.h"
+#include "tilefold/tilefold.h"
+
+namespace tilefold::test {
+namespace {
+
+Problem draw_warp(Random& random) {
+  const int axes = random.pick({2, 3});
+  Problem problem{.op = {},
+                  .input_shape = {random.between(1, 2), random.pick({1, 1, 3, 4, 9, 35})},
+                  .layout = kLayouts[random.between(0, 1)]};
+  Extents size;
+  Extents field;
+  for (int axis = 0; axis < axes; ++axis) {
+    problem.input_shape.push_back(random.pick({1, 2, 3, 4, 7, 12}));
+    size.push_back(random.between(1, axis == axes - 1 ? 70 : 5));
+    field.push_back(random.between(1, size[axis]));
+  }
+  const auto border = static_cast<Border>(random.between(0, 3));
+  const WarpOperands operands{.square_matrix = random.one_in(3),
+                              .batched_matrix = random.one_in(2),
+                              .displacement_size = random.one_in(3) ? field : Extents{}};
+  using enum DType;
+  if (random.one_in(5)) {
+    problem.op = WarpLabels{size, border, 2.0, operands};
+    problem.dtype = random.pick({uint8, int16, uint32, int64});
+    return problem;
+  }
+  if (random.one_in(3)) {
+    problem.op = GridSample{static_cast<GridMode>(random.between(0, 2)),
+                            static_cast<GridPadding>(random.between(0, 2)), random.one_in(2), size};
+    problem.dtype = random.pick({float32, float32, float16, bfloat16});
+  } else {
+    const Mode mode = random.pick({Mode::nearest, Mode::linear, Mode::cubic, Mode::spline});
+    problem.op = Warp{size, mode, border, 2.0, operands};
+    problem.dtype =
+        random.pick({float32, float32, float16, bfloat16, uint8, uint8, int8, int16, uint16});
+  }
+  if (problem.dtype == float32 && random.one_in(2)) problem.direction = Direction::backward;
+  return problem;
+}
+
+std::vector<double> draw_operand(const OperandInfo& operand, bool is_hostile, Random& random) {
+  std::vector<double> values(element_count(operand.shape));
+  const bool is_data = operand.name == "input" || operand.name == "saved_input";
+  for (double& value : values) {
+    value = is_data ? static_cast<double>(random.between(0, 4)) : 3 * random.fraction() - 1.4;
+    if (!is_data && is_hostile && random.one_in(9))
+      value = random.pick<double>({NAN, INFINITY, -INFINITY, 1e30, -1e30, 0x1p31, 0x1p19});
+  }
+  return values;
+}
+
+// The operands depend only on the seed, and their arrangement on `random`.
+std::vector<double> run_warp(const Plan& plan, int seed, bool is_hostile, Random& random) {
+  Random of_values(seed);
+  std::vector<Tensor> tensors;
+  std::vector<NamedTensor> named;
+  for (const OperandInfo& operand : plan.operands()) {
+    const Arrangement arrangement{
+        .strides = random.pick({Strides::dense, Strides::dense, Strides::dense, Strides::cropped,
+                                Strides::sliced, Strides::flipped, Strides::transposed}),
+        .misaligned = random.one_in(4),
+        .guard_first = random.one_in(3)};
+    Tensor& tensor =
+        tensors.emplace_back(operand.dtype, operand.shape, arrangement,
+                             operand.has_own_axes ? Layout::channels_first : plan.problem().layout);
+    if (!operand.written) tensor.set_values(draw_operand(operand, is_hostile, of_values));
+    named.emplace_back(operand.name, tensor.view());
+  }
+  FreshThreads threads(static_cast<int>(random.between(1, 3)));
+  plan.run(named, {.executor = &threads});
+  std::vector<double> results;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (!plan.operands()[index].written) continue;
+    EXPECT_TRUE(tensors[index].only_elements_written());
+    for (const double value : tensors[index].values()) results.push_back(value);
+  }
+  return results;
+}
+
+TEST(Warps, TheBlocksGiveThePlainBodysResults) {
+  Random random(1);
+  for (int seed = 0; seed < 400; ++seed) {
+    const Problem problem = draw_warp(random);
+    SCOPED_TRACE(notation(problem));
+    const auto expected = run_warp(make_plan(problem, {}, "general"), seed, false, random);
+    const bool is_narrow = size_of(problem.dtype) < 4;
+    const double largest = std::max(std::ranges::max(expected), -std::ranges::min(expected));
+    const double allowed =
+        is_floating(problem.dtype) ? (largest + 4) * (is_narrow ? 8e-3 : 2e-5) : 0;
+    for (const Plan& plan : every_plan(problem)) {
+      const auto results = run_warp(plan, seed, false, random);
+      int64_t rounded_otherwise = 0;
+      for (size_t index = 0; index < results.size(); ++index) {
+        ASSERT_NEAR(results[index], expected[index], is_floating(problem.dtype) ? allowed : 1);
+        rounded_otherwise += std::abs(results[index] - expected[index]) > allowed ? 1 : 0;
+      }
+      ASSERT_LE(rounded_otherwise, std::ssize(results) / 1000) << plan.template_name();
+    }
+  }
+}
+
+TEST(Warps, NoCoordinateLeadsOutsideTheArrays) {
+  Random random(2);
+  for (int seed = 0; seed < 300; ++seed) {
+    const Problem problem = draw_warp(random);
+    SCOPED_TRACE(notation(problem));
+    for (const Plan& plan : every_plan(problem)) {
+      const auto results = run_warp(plan, seed, true, random);
+      // What lies between the elements is NaN, and so is PyTorch's answer to some grids.
+      if (std::holds_alternative<GridSample>(problem.op)) continue;
+      ASSERT_TRUE(std::ranges::all_of(results, [](double value) { return std::isfinite(value); }));
+    }
+  }
+}
+
+TEST(Warps, OneCallFindsTheFormsOfItsOperands) {
+  const std::vector<float> image{0, 4, 8, 12};
+  const std::vector<double> shift{1, 0, 0, 0, 1, 0.25};
+  std::vector<float> result(4);
+  const std::vector<NamedTensor> tensors{
+      {"input", ConstTensorView{image.data(), DType::float32, {2, 2}}},
+      {"matrix", ConstTensorView{shift.data(), DType::float64, {2, 3}}},
+      {"output", TensorView{result.data(), DType::float32, {2, 2}}}};
+  run(Warp{.fill = 8}, tensors);
+  EXPECT_EQ(result, (std::vector<float>{1, 5, 9, 11}));
+}
+
+}  // namespace
+}  // namespace tilefold::test
