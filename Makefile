@@ -36,7 +36,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check
-.PHONY: check-onnx check-neoverse check-musl check-macos
+.PHONY: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
 demo: module
@@ -184,7 +184,7 @@ check-git: packages .venv/demo.installed
 
 check-all: check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
 check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
-check-all: check-onnx check-neoverse check-musl check-macos
+check-all: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
 define test-variant
@@ -230,6 +230,11 @@ check-onnx: module .venv/develop.installed .venv/onnx-oldest
 
 .venv/onnx-oldest: | .venv/bin/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ onnx==1.17.0 onnx-ir==1.1.0
+
+# The CUDA back end on the host's stand-in for a GPU.
+check-cuda-sanitized: packages
+	$(call build-sanitized,asan,address$(COMMA)undefined,cuda_host_test)
+	$(BUILD)-asan/tests/cuda/cuda_host_test --gtest_brief=1
 
 # ThreadSanitizer cannot follow OpenMP; these tests lend their own threads.
 check-threads: packages

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <string_view>
+#include <type_traits>
 
 #include "cuda/lanes/launch.h"
 #include "portable/team.h"
@@ -12,6 +13,9 @@
 namespace tilefold::cuda {
 
 using portable::kBlockThreads;
+
+// As many bytes as the launch asked for. The host's stand-in can check only this kind.
+extern __shared__ uint4 shared_memory[];
 
 // The blocks that must fit on a multiprocessor, which caps a thread's registers. Left to itself,
 // ptxas spills a few to fit one block more. A file that launches a body may say otherwise for it.
@@ -38,15 +42,14 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Body>)
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Body>)
     run_teams(const __grid_constant__ Body body, int64_t first_block) {
-  __shared__ typename Body::Partial partials[kBlockThreads];
+  auto* const partials = reinterpret_cast<typename Body::Partial*>(shared_memory);
   portable::run_block(body, first_block + blockIdx.x, partials, InStep());
 }
 
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Body>)
     run_blocks(const __grid_constant__ Body body, int64_t first_block) {
-  extern __shared__ uint4 shared[];
-  body(static_cast<int32_t>(first_block + blockIdx.x), reinterpret_cast<std::byte*>(shared),
+  body(static_cast<int32_t>(first_block + blockIdx.x), reinterpret_cast<std::byte*>(shared_memory),
        InStep());
 }
 
@@ -61,6 +64,18 @@ struct DeviceLauncher {
 
   void check(cudaError_t status) const { cuda::check(status, operator_name, device); }
 
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_bytes,
+              const std::type_identity_t<Parameters>&... arguments) const {
+    static_assert((0 + ... + sizeof(Parameters)) <= 4096, "the limit on a kernel's parameters");
+    cudaLaunchConfig_t config{};
+    config.gridDim = blocks;
+    config.blockDim = dim3(threads);
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = stream;
+    check(cudaLaunchKernelEx(&config, kernel, arguments...));
+  }
+
   template <class Body>
   void tasks(const Body& body) const {
     start(run_tasks<Body>, body, ceil_divide(body.grid.tasks(), kBlockThreads));
@@ -68,7 +83,7 @@ struct DeviceLauncher {
 
   template <class Body>
   void teams(const Body& body) const {
-    start(run_teams<Body>, body, portable::team_blocks(body));
+    start(run_teams<Body>, body, portable::team_blocks(body), kBlockThreads, kBlockThreads * sizeof(typename Body::Partial));
   }
 
   template <class Body>
@@ -80,13 +95,10 @@ struct DeviceLauncher {
   template <class Body>
   void start(void (*kernel)(Body, int64_t), const Body& body, int64_t blocks,
              int threads = kBlockThreads, int shared_bytes = 0) const {
-    static_assert(sizeof(Body) + sizeof(int64_t) <= 4096, "the limit on a kernel's parameters");
     constexpr int64_t kMaxBlocks = INT32_MAX;  // In a grid.
     for (int64_t first = 0; first < blocks; first += kMaxBlocks) {
-      void* arguments[] = {const_cast<Body*>(&body), &first};
-      check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
-                             dim3(static_cast<unsigned>(lesser(blocks - first, kMaxBlocks))),
-                             dim3(threads), arguments, shared_bytes, stream));
+      launch(kernel, static_cast<unsigned>(lesser(blocks - first, kMaxBlocks)), threads,
+             shared_bytes, body, first);
     }
   }
 };

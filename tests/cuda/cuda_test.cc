@@ -1,5 +1,5 @@
-// CUDA plans on a device, against the reference. Without a device, they are all skipped, or fail
-// if TILEFOLD_REQUIRE_GPU is set.
+// CUDA plans against the reference, on a GPU or on the stand-in of host/. Without a device, the
+// tests are all skipped, or fail if TILEFOLD_REQUIRE_GPU is set.
 
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
@@ -7,113 +7,34 @@
 #include <cstdlib>
 #include <iostream>
 #include <list>
-#include <memory>
 #include <stdexcept>
 #include <string_view>
 #include <thread>
 #include <vector>
 
+#include "device_call.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
 namespace {
 
-void must(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-using DeviceMemory = std::unique_ptr<void, decltype(&cudaFree)>;
-
-DeviceMemory allocate(size_t bytes) {
-  void* memory = nullptr;
-  must(cudaMalloc(&memory, bytes));
-  return {memory, cudaFree};
-}
-
-// A tensor's bytes on the device, with the same strides and alignment. Its allocation ends where it
-// does, so that compute-sanitizer sees an access past the end.
-class Mirror {
- public:
-  explicit Mirror(const ConstTensorView& view) : view_(view) {
-    const int64_t element_bytes = size_of(view.dtype);
-    bytes_ = element_count(view.shape) == 0 ? 0 : element_bytes;
-    for (int axis = 0; bytes_ > 0 && axis < view.shape.size(); ++axis) {
-      const int64_t reach = view.strides[axis] * (view.shape[axis] - 1) * element_bytes;
-      bytes_ += std::abs(reach);
-      if (reach < 0) origin_ -= reach;
-    }
-    host_ = static_cast<std::byte*>(const_cast<void*>(view.data)) - origin_;
-    const size_t skew = reinterpret_cast<std::uintptr_t>(host_) % 16;
-    memory_ = allocate(skew + bytes_);
-    device_ = static_cast<std::byte*>(memory_.get()) + skew;
-    must(cudaMemcpy(device_, host_, bytes_, cudaMemcpyHostToDevice));
-  }
-
-  TensorView view(Device device) const {
-    return {device_ + origin_, view_.dtype, view_.shape, view_.strides, device};
-  }
-  void copy_back() const { must(cudaMemcpy(host_, device_, bytes_, cudaMemcpyDeviceToHost)); }
-
- private:
-  ConstTensorView view_;
-  int64_t bytes_ = 0;
-  int64_t origin_ = 0;  // From the lowest address to the element at index 0.
-  std::byte* host_ = nullptr;
-  std::byte* device_ = nullptr;
-  DeviceMemory memory_{nullptr, cudaFree};
+// A base class, so that the example exists before the call that copies its tensors.
+struct WithExample {
+  Example example;
 };
 
-// An example on the current device, with a workspace and a stream that waits for no other.
-class DeviceRun {
- public:
+struct DeviceRun : WithExample, DeviceCall {
   explicit DeviceRun(const Problem& problem, const Trial& trial = {},
                      std::string_view template_name = {})
-      : plan(make_plan(problem, Platform("cuda"), template_name)),
-        example(problem, trial),
-        operands(example.operands()),
-        workspace_(allocate(plan.workspace_bytes() + 1)) {
-    Device device{Device::Kind::cuda};
-    must(cudaGetDevice(&device.index));
-    const auto read = [&](const auto& view) { return read_.emplace_back(view).view(device); };
-    const auto written = [&](const auto& view) { return written_.emplace_back(view).view(device); };
-    operands.input = read(operands.input);
-    operands.output = written(operands.output);
-    if (operands.weight) operands.weight = read(*operands.weight);
-    if (operands.bias) operands.bias = read(*operands.bias);
-    if (operands.saved_indices) operands.saved_indices = read(*operands.saved_indices);
-    if (operands.indices) operands.indices = written(*operands.indices);
-    must(cudaDeviceSynchronize());
-    must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    // A workspace may lie at any address.
-    options = {.stream = stream,
-               .workspace = static_cast<std::byte*>(workspace_.get()) + 1,
-               .workspace_bytes = plan.workspace_bytes()};
-  }
-  DeviceRun(const DeviceRun&) = delete;
-  ~DeviceRun() { cudaStreamDestroy(stream); }
+      : WithExample{Example(problem, trial)},
+        DeviceCall(make_plan(problem, Platform("cuda"), template_name), example.operands()) {}
 
   void drop_plan() { plan = make_plan({AvgPool{.kernel_size = {1}}, {1, 1, 1}}); }
 
-  void fetch() {
-    must(cudaStreamSynchronize(stream));
-    for (const Mirror& mirror : written_) mirror.copy_back();
-  }
-
   ::testing::AssertionResult check() {
-    plan.run(operands, options);
-    fetch();
-    return example.verify() << plan.explain();
+    const ::testing::AssertionResult repeats = run_twice();
+    return repeats ? example.verify() << plan.explain() : repeats;
   }
-
-  Plan plan;
-  Example example;
-  Operands operands;
-  cudaStream_t stream = nullptr;
-  RunOptions options;
-
- private:
-  DeviceMemory workspace_;
-  std::list<Mirror> read_, written_;
 };
 
 std::vector<std::string_view> lane_templates(const Problem& problem) {
@@ -239,7 +160,7 @@ TEST(Cuda, CanBeCapturedInAGraphThatOutlivesThePlan) {
     DeviceRun beside(resize_to(width + 2 * kKeptWidth));
     must(cudaStreamBeginCapture(run.stream, cudaStreamCaptureModeGlobal));
     run.plan.run(run.operands, run.options);
-    beside.plan.run(beside.operands, beside.options);  // It allocates, which must not spoil this.
+    beside.plan.run(beside.operands, beside.options);  // Its allocation must not spoil the capture.
     must(cudaStreamEndCapture(run.stream, &graph));
     run.fetch();
     EXPECT_TRUE(run.example.result().is_erased());
