@@ -20,6 +20,7 @@ _BELOW: dict[str, tuple[str, ...]] = {
     "portable/decision": ("portable",),
     "cuda/lanes": ("portable",),
     "cuda": ("cuda/lanes", "portable/decision"),
+    "cuda/kernels": ("cuda",),
     "cpu/engine": ("portable",),
     "cpu": ("cpu/engine",),
     _KERNELS: ("cpu/engine",),

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/device_scope.cuh"
+#include "cuda/kept_tables.h"
 #include "cuda/launcher.cuh"
 #include "cuda/stream.h"
 
@@ -67,5 +69,17 @@ class DeviceStream final : public Stream {
   unsigned long long id_ = 0;
   cudaStreamCaptureMode other_mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+// Runs on a plan's own tables. False, with nothing queued, if the run must fill its workspace.
+inline bool use_kept_tables(KeptTables* kept, const DeviceLauncher& launcher,
+                            const DeviceScope& scope, const KeptTables::Kernels& fill,
+                            const KeptTables::Kernels& run) {
+  if (kept == nullptr) return false;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  launcher.check(cudaStreamIsCapturing(launcher.stream, &capture));
+  // A graph may outlive the plan, so a graph must not read the plan's memory.
+  return capture == cudaStreamCaptureStatusNone &&
+         kept->use(DeviceStream(launcher, scope.context_id(launcher)), fill, run);
+}
 
 }  // namespace tilefold::cuda

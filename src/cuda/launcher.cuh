@@ -83,7 +83,8 @@ struct DeviceLauncher {
 
   template <class Body>
   void teams(const Body& body) const {
-    start(run_teams<Body>, body, portable::team_blocks(body), kBlockThreads, kBlockThreads * sizeof(typename Body::Partial));
+    start(run_teams<Body>, body, portable::team_blocks(body), kBlockThreads,
+          kBlockThreads * sizeof(typename Body::Partial));
   }
 
   template <class Body>
@@ -104,8 +105,7 @@ struct DeviceLauncher {
 };
 
 // Each is defined in a file of its own, so that they compile side by side.
-void launch_fills(const portable::TaskSchedule& schedule, int64_t slab, std::byte* tables,
-                  bool wide, const DeviceLauncher& launcher);
+void launch_fill(const portable::FillTables& pass, const DeviceLauncher& launcher);
 void launch_tasks(const portable::TaskSchedule& schedule, const Buffers& buffers, bool wide,
                   int64_t slab, const std::byte* tables, const DeviceLauncher& launcher);
 template <class Element>

@@ -17,9 +17,9 @@ void launch(const Job& job, const Buffers& buffers, std::byte* /*workspace*/, vo
   require_device(job.schedule.work.operator_name, buffers.device.index);
 }
 
-void launch_decision(const Work& work, const Buffers& buffers, std::byte* /*workspace*/,
-                     void* /*stream*/) {
-  require_device(work.operator_name, buffers.device.index);
+void launch_decision(const DecisionProgram& program, KeptTables* /*kept*/, const Buffers& buffers,
+                     std::byte* /*workspace*/, void* /*stream*/) {
+  require_device(program.work.operator_name, buffers.device.index);
 }
 
 }  // namespace tilefold::cuda

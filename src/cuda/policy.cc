@@ -7,10 +7,11 @@
 #include <memory>
 #include <utility>
 
+#include "cuda/decision_program.h"
+#include "cuda/device_kernel.h"
 #include "cuda/runtime.h"
 #include "ops/messages.h"
 #include "ops/overloaded.h"
-#include "portable/decision/dispatch.h"
 
 namespace tilefold::cuda {
 namespace {
@@ -24,19 +25,6 @@ constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;  // The least that a device reads from its memory.
 // Below this, a team spends more on meeting than on adding.
 constexpr double kMinTeamTaps = 128;
-
-// Checks the device and the caller's workspace, and returns that, aligned.
-std::byte* workspace_for(std::string_view name, const Buffers& buffers, const RunOptions& options,
-                         int64_t needed_bytes) {
-  require_device(name, buffers.device.index);
-  void* workspace = options.workspace;
-  std::size_t bytes = workspace == nullptr ? 0 : options.workspace_bytes;
-  if (std::cmp_less(bytes, needed_bytes + kPackBytes)) {
-    fail(name, "this plan needs a workspace of {} bytes on the device, got {}",
-         needed_bytes + kPackBytes, bytes);
-  }
-  return static_cast<std::byte*>(std::align(kPackBytes, needed_bytes, workspace, bytes));
-}
 
 class DeviceKernel final : public Kernel {
  public:
@@ -57,8 +45,7 @@ class DeviceKernel final : public Kernel {
     return carried_ ? "parameters" : kept_ ? "plan" : "workspace";
   }
 
-  // With room to align it, so that any address will do.
-  std::size_t workspace_bytes() const override { return needed_bytes_ + kPackBytes; }
+  std::size_t workspace_bytes() const override { return with_room_to_align(needed_bytes_); }
   int64_t table_bytes() const override { return kept_ ? kept_->bytes() : 0; }
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
@@ -89,37 +76,6 @@ Admitted admitted(std::vector<Fact> facts, const portable::TaskSchedule& general
   auto kernel = std::make_shared<DeviceKernel>(general, std::move(program));
   facts.push_back({"tables_in", kernel->tables_place()});
   return {std::move(facts), std::move(kernel)};
-}
-
-class DecisionKernel final : public Kernel {
- public:
-  explicit DecisionKernel(const Work& work)
-      : work_(work),
-        needed_bytes_(work.dtype == DType::float64
-                          ? portable::decision::workspace_bytes<double>(work)
-                          : portable::decision::workspace_bytes<float>(work)) {}
-
-  std::size_t workspace_bytes() const override { return needed_bytes_ + kPackBytes; }
-
-  void run(const Buffers& buffers, const RunOptions& options) const override {
-    launch_decision(work_, buffers,
-                    workspace_for(work_.operator_name, buffers, options, needed_bytes_),
-                    options.stream);
-  }
-
- private:
-  Work work_;
-  int64_t needed_bytes_;
-};
-
-Admission admit_decision(const Request& request) {
-  return Admitted{{{"index_bits", int64_t{64}}, {"block_threads", int64_t{kBlockThreads}}},
-                  std::make_shared<DecisionKernel>(request.work)};
-}
-
-int64_t device_threads(const Request& request) {
-  return saturating_product(integer_figure(request.platform, "cores"),
-                            integer_figure(request.platform, "threads_per_core"));
 }
 
 // A template that is forced runs despite its drawback.
@@ -198,7 +154,8 @@ constexpr std::array kTemplates{Template{"columns", admit_lanes<lanes::offer_col
                                 Template{"simt", admit_simt, Template::Standing::plain}};
 
 constexpr std::array kDecisionTemplates{
-    Template{"simt", admit_decision, Template::Standing::plain}};
+    Template{"cells", admit_cells},
+    Template{"simt", admit_plain_decision, Template::Standing::plain}};
 
 // Throws for work that has none.
 std::span<const Template> templates_for(const Work& work, bool is_forced) {

@@ -33,12 +33,6 @@ void launch_program(const portable::lanes::Program& program, const Buffers& buff
       program, [&](auto element) { launch_lanes<decltype(element)>(launch, scratch, launcher); });
 }
 
-bool is_captured(const DeviceLauncher& launcher) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  launcher.check(cudaStreamIsCapturing(launcher.stream, &status));
-  return status != cudaStreamCaptureStatusNone;
-}
-
 // A failure here only means that plans use the profile; `require_device` reports its cause.
 std::vector<DeviceFigures> read_devices() {
   std::vector<DeviceFigures> devices;
@@ -105,7 +99,9 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
   }
 
   const auto fill = [&](std::byte* tables, int64_t slab = 0) {
-    launch_fills(schedule, slab, tables, job.wide, launcher);
+    for (const portable::FillTables& pass : schedule.fills(slab, tables, job.wide)) {
+      launch_fill(pass, launcher);
+    }
   };
   const auto run = [&](const std::byte* tables, int64_t slab = 0) {
     if (job.program != nullptr) {
@@ -115,12 +111,7 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
       launch_tasks(schedule, buffers, job.wide, slab, tables, launcher);
     }
   };
-  // A graph may outlive the plan, so it must not read the plan's memory.
-  if (job.kept != nullptr && !is_captured(launcher) &&
-      job.kept->use(DeviceStream(launcher, scope.context_id(launcher)), std::cref(fill),
-                    std::cref(run))) {
-    return;
-  }
+  if (use_kept_tables(job.kept, launcher, scope, std::cref(fill), std::cref(run))) return;
   for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
     fill(workspace, slab);
     run(workspace, slab);

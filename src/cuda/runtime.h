@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "cuda/decision_program.h"
 #include "cuda/kept_tables.h"
 #include "cuda/lanes/launch_tables.h"
 #include "cuda/lanes/program.h"
@@ -28,7 +29,7 @@ void require_device(std::string_view operator_name, int index);
 
 struct Job {
   const portable::TaskSchedule& schedule;
-  const portable::lanes::Program* program = nullptr;  // Whose schedule that is, if any's.
+  const portable::lanes::Program* program = nullptr;  // The owner of the schedule, if it has one.
   bool wide = false;                                  // The general bodies run with 64-bit indices.
   // Where the plan has these tables. With neither, the run fills them in the workspace.
   const portable::lanes::LaunchTables* carried = nullptr;
@@ -39,7 +40,8 @@ struct Job {
 // has room for the schedule's tables and then the program's scratch.
 void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* stream);
 
-// The same for a `ResizedDecision` or a `ResizedLoss`. It sums in float64 only for that type.
-void launch_decision(const Work& work, const Buffers& buffers, std::byte* workspace, void* stream);
+// The same for a `ResizedDecision` or a `ResizedLoss`. `kept` may be null.
+void launch_decision(const DecisionProgram& program, KeptTables* kept, const Buffers& buffers,
+                     std::byte* workspace, void* stream);
 
 }  // namespace tilefold::cuda

@@ -20,9 +20,8 @@ constexpr int kResidentBlocks<Body<Element, int64_t>> = 1;
 template <>
 constexpr int kResidentBlocks<portable::FillTables> = 1;
 
-void launch_fills(const portable::TaskSchedule& schedule, int64_t slab, std::byte* tables,
-                  bool wide, const DeviceLauncher& launcher) {
-  portable::fill_tables(schedule, slab, tables, wide, launcher);
+void launch_fill(const portable::FillTables& pass, const DeviceLauncher& launcher) {
+  launcher.tasks(pass);
 }
 
 void launch_tasks(const portable::TaskSchedule& schedule, const Buffers& buffers, bool wide,

@@ -1,5 +1,5 @@
 // Argmax, threshold, labels and the cross-entropy, against the plain resize and then the plain
-// rule: on every template and target, and with the bodies that a GPU runs.
+// rule. The CUDA tests compile this file too, with their own `for_each_way`.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,9 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "plan/operands.h"
-#include "portable/decision/dispatch.h"
-#include "support/notation.h"
+#include "decision_ways.h"
 #include "support/numbers.h"
 #include "support/plans.h"
 #include "support/reference.h"
@@ -20,41 +18,6 @@
 
 namespace tilefold::test {
 namespace {
-
-struct InOrder {
-  template <class Body>
-  void tasks(const Body& body) const {
-    for (int64_t task = 0; task < body.grid.tasks(); ++task) body(task);
-  }
-};
-
-// As on a device: in float32, and with no check of the targets.
-void run_device_bodies(const Problem& problem, const Operands& operands) {
-  const Work work = make_work(problem);
-  const Buffers buffers = bind_operands(work, operands_of(work), tensors_of(operands));
-  std::vector<std::byte> workspace(portable::decision::workspace_bytes<float>(work));
-  portable::decision::run<float>(work, buffers, workspace.data(), InOrder{});
-}
-
-// Runs the problem in each way, and calls `check` after each.
-void for_each_way(const Problem& problem, const Operands& operands, Tensor& output,
-                  const std::function<void()>& check) {
-  SCOPED_TRACE(notation(problem));
-  for (const Plan& plan : every_plan(problem)) {
-    SCOPED_TRACE(plan.explain());
-    output.erase();
-    plan.run(operands);
-    ASSERT_TRUE(output.only_elements_written());
-    ASSERT_NO_FATAL_FAILURE(check());
-  }
-  if (problem.dtype == DType::float64) return;
-  if (std::holds_alternative<WeightedSum>(make_work(problem).kind)) return;
-  SCOPED_TRACE("the device's bodies");
-  output.erase();
-  run_device_bodies(problem, operands);
-  ASSERT_TRUE(output.only_elements_written());
-  check();
-}
 
 Arrangement random_arrangement(Random& random) {
   if (random.one_in(2)) return {.guard_first = random.one_in(2)};
@@ -372,22 +335,55 @@ TEST(Decision, CrossEntropyAndItsGradientAreThoseOfTheResizedScores) {
   }
 }
 
-TEST(Decision, ABadTargetIsRefusedOnTheHostAndIsNaNOnADevice) {
-  Tensor scores(DType::float32, {1, 3, 2, 2});
-  scores.set_values(std::vector<double>(12, 1));
-  Tensor target(DType::int64, {1, 2, 3}, {}, Layout::channels_first, -1);
-  target.set_values({0, 1, 2, -100, 3, 0});
-  Tensor loss(DType::float32, {});
-  loss.erase();
-  const Operands operands{.input = scores.view(), .output = loss.view(), .target = target.view()};
-  EXPECT_THROW(run(InterpolateCrossEntropy{}, operands), std::invalid_argument);
-  EXPECT_TRUE(loss.is_erased());
-  run_device_bodies({InterpolateCrossEntropy{.size = {2, 3}}, scores.view().shape}, operands);
-  EXPECT_TRUE(std::isnan(loss.values()[0]));
+// From 3 to 5 with aligned corners, every second result gives a neighbour a weight of 0.
+TEST(Decision, TheLossKeepsNanAndInfinityFromWhatGivesThemNoWeight) {
+  const Shape shape{1, 3, 3, 3, 3};
+  constexpr int64_t kSources = 27;
+  constexpr int64_t kCentre = 13;
+  Problem problem{InterpolateCrossEntropy{
+                      .size = {5, 5, 5}, .align_corners = true, .reduction = Reduction::none},
+                  shape};
+  // Only the targets with no index of 0 or 4 give the centre a weight.
+  const auto reads_centre = [](int64_t place) {
+    return place % 5 % 4 != 0 && place / 5 % 5 % 4 != 0 && place / 25 % 4 != 0;
+  };
+  Tensor scores(DType::float32, shape);
+  Tensor gradient(DType::float32, shape);
+  Tensor target(DType::int64, {1, 5, 5, 5}, {}, Layout::channels_first, -1);
+  Tensor losses(DType::float32, {1, 5, 5, 5}, {}, Layout::channels_first, -1);
+  for (const double strange : {-HUGE_VAL, HUGE_VAL, std::nan("")}) {
+    std::vector<double> values(3 * kSources);
+    values[kSources + kCentre] = strange;
+    scores.set_values(values);
+    std::vector<double> classes(target.size());
+    std::vector<double> wanted(target.size(), std::log(3.0));
+    target.set_values(classes);
+    for (int64_t place = 0; place < target.size(); ++place) {
+      if (!reads_centre(place)) continue;
+      wanted[place] = strange < 0 ? std::log(2.0) : std::nan("");
+      classes[place] = -100;
+    }
+    problem.direction = Direction::forward;
+    for_each_way(problem,
+                 {.input = scores.view(), .output = losses.view(), .target = target.view()}, losses,
+                 [&] { expect_close(losses, wanted, 1); });
 
-  target.set_values({0, 1, 2, -100, 2, 0});
-  run(InterpolateCrossEntropy{}, operands);
-  EXPECT_NEAR(loss.values()[0], std::log(3.0), 1e-6);
+    // With the targets that read the centre ignored, the strange score reaches no gradient.
+    target.set_values(classes);
+    losses.set_values(std::vector<double>(target.size(), 1));
+    problem.direction = Direction::backward;
+    const Operands backward{.input = losses.view(),
+                            .output = gradient.view(),
+                            .target = target.view(),
+                            .saved_input = scores.view()};
+    for_each_way(problem, backward, gradient, [&] {
+      const std::vector<double> slopes = gradient.values();
+      for (int64_t source = 0; source < kSources; ++source) {
+        ASSERT_EQ(slopes[source] == 0, source == kCentre);
+        ASSERT_NEAR(slopes[source], -2 * slopes[kSources + source], 1e-5);
+      }
+    });
+  }
 }
 
 }  // namespace

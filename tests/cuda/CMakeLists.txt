@@ -1,6 +1,7 @@
 # The same tests, twice: `cuda_test` needs a GPU, and `cuda_host_test` runs the same .cu files on
 # the stand-in of host/.
 file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
+list(APPEND test_sources ../cpp/decision_test.cc)
 
 if(NOT TILEFOLD_CUDA)
   add_test(NAME cuda_test COMMAND ${CMAKE_COMMAND} -E echo "[  SKIPPED ] built without CUDA")
@@ -31,6 +32,7 @@ target_include_directories(cuda_host_test BEFORE PRIVATE host)
 target_link_libraries(cuda_host_test PRIVATE tilefold_test_support)
 target_compile_options(cuda_host_test PRIVATE -O0)
 set_source_files_properties(host/fibers.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(${kernels_on_host} PROPERTIES COMPILE_OPTIONS -Og)
 if(TILEFOLD_SANITIZE)
   set_property(SOURCE ${stand_in} APPEND PROPERTY COMPILE_OPTIONS
     -fsanitize=${TILEFOLD_SANITIZE} -fno-sanitize-recover=all)

@@ -32,6 +32,10 @@ struct DeviceRun : WithExample, DeviceCall {
   void drop_plan() { plan = make_plan({AvgPool{.kernel_size = {1}}, {1, 1, 1}}); }
 
   ::testing::AssertionResult check() {
+    run_in_next_order();
+    return example.verify() << plan.explain();
+  }
+  ::testing::AssertionResult check_twice() {
     const ::testing::AssertionResult repeats = run_twice();
     return repeats ? example.verify() << plan.explain() : repeats;
   }
@@ -81,7 +85,7 @@ TEST(Cuda, RunsEveryLaneTemplateOnRandomProblems) {
       const Problem problem = random_lane_problem(family, random);
       const Trial trial = aligned(random_trial(problem, random));
       for (const std::string_view name : lane_templates(problem)) {
-        ASSERT_TRUE(DeviceRun(problem, trial, name).check());
+        ASSERT_TRUE(DeviceRun(problem, trial, name).check_twice());
       }
     }
   }
@@ -95,6 +99,13 @@ TEST(Cuda, RunsLanesWithTheSameBitsInEveryFrame) {
       ASSERT_TRUE(dense.check());
       ASSERT_TRUE(cropped.check());
       ASSERT_EQ(dense.example.result().bits(), cropped.example.result().bits());
+    }
+  }
+}
+
+TEST(Cuda, KeepsTiesNansAndInfinitiesInTheirPlace) {
+  for (const Problem& problem : lane_problems()) {
+    for (const std::string_view name : lane_templates(problem)) {
       ASSERT_TRUE(DeviceRun(problem, {.values = Values::special}, name).check());
       ASSERT_TRUE(DeviceRun(problem, {.values = Values::ties}, name).check());
     }
@@ -106,7 +117,7 @@ TEST(Cuda, MatchesTheReferenceOnRandomProblems) {
   for (const Family family : kSimtFamilies) {
     for (int round = 0; round < 200; ++round) {
       const Problem problem = random_problem(family, random);
-      ASSERT_TRUE(DeviceRun(problem, random_trial(problem, random)).check());
+      ASSERT_TRUE(DeviceRun(problem, random_trial(problem, random)).check_twice());
     }
   }
 }

@@ -56,7 +56,9 @@ class Mirror {
   TensorView view(Device device) const {
     return {device_ + origin_, view_.dtype, view_.shape, view_.strides, device};
   }
-  void restore() const { must(cudaMemcpy(device_, before_.data(), bytes_, cudaMemcpyHostToDevice)); }
+  void restore() const {
+    must(cudaMemcpy(device_, before_.data(), bytes_, cudaMemcpyHostToDevice));
+  }
   // To the tensor on the host.
   std::span<const std::byte> copy_back() const {
     must(cudaMemcpy(host_, device_, bytes_, cudaMemcpyDeviceToHost));
@@ -112,7 +114,16 @@ class DeviceCall {
     return bytes;
   }
 
-  // Two runs must give the same bits. The stand-in orders their blocks and threads differently.
+  // The stand-in orders the blocks and threads differently from one such run to the next.
+  std::vector<std::byte> run_in_next_order() {
+#if __has_include("fibers.h")
+    on_host::take_next_order();
+#endif
+    plan.run(operands, options);
+    return fetch();
+  }
+
+  // Both runs must give the same bits.
   ::testing::AssertionResult run_twice() {
     const std::vector<std::byte> first = run_in_next_order();
     for (const Mirror& mirror : written_) mirror.restore();
@@ -127,14 +138,6 @@ class DeviceCall {
   RunOptions options;
 
  private:
-  std::vector<std::byte> run_in_next_order() {
-#if __has_include("fibers.h")
-    on_host::take_next_order();
-#endif
-    plan.run(operands, options);
-    return fetch();
-  }
-
   DeviceMemory workspace_;
   std::list<Mirror> read_, written_;
 };

@@ -37,19 +37,25 @@ TILEFOLD_HOST_DEVICE inline int64_t order_flip(DType dtype) {
   return dtype == DType::uint64 ? INT64_MIN : 0;
 }
 
-template <class Real>
+template <class Axis>
 struct Decide {
+  using Real = typename Axis::Real;
   using Rule = ResizedDecision::Rule;
 
   Places grid;
-  ResizedDecision decision;
+  Axes<Axis> resize;
+  Rule rule;
+  Real threshold;
   int64_t channels;
   AnyTensor source;
   AnyTensor result;
 
-  Decide(const Work& work, const Buffers& buffers)
+  Decide(const Work& work, const ResizedDecision& decision, const Axes<Axis>& resize,
+         const Buffers& buffers)
       : grid{work.batch * work.result_channels, work.result_size},
-        decision(std::get<ResizedDecision>(work.kind)),
+        resize(resize),
+        rule(decision.rule),
+        threshold(static_cast<Real>(decision.threshold)),
         channels(work.source_channels),
         source(buffers.source, work.dtype),
         result(buffers.result, decision.result_dtype) {}
@@ -57,19 +63,19 @@ struct Decide {
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     Sizes place;
     const int64_t plane = grid.locate(task, place);
-    const auto taps = Taps<Real>::of(decision.resize, place);
-    if (decision.rule == Rule::argmax) {
+    const auto taps = Taps<Axis>::of(resize, place);
+    if (rule == Rule::argmax) {
       return result.set_integer(result.at(plane, place), best_class(taps, plane));
     }
     const int64_t sample = plane / channels;
     const int64_t channel = plane % channels;
-    result.set_integer(result.at(sample, channel, place), decision.rule == Rule::vote
-                                                              ? vote(taps, sample, channel)
+    result.set_integer(result.at(sample, channel, place), rule == Rule::vote
+                                                              ? vote(taps, sample, channel, place)
                                                               : is_above(taps, sample, channel));
   }
 
  private:
-  TILEFOLD_HOST_DEVICE int64_t best_class(const Taps<Real>& taps, int64_t sample) const {
+  TILEFOLD_HOST_DEVICE int64_t best_class(const Taps<Axis>& taps, int64_t sample) const {
     int64_t winner = 0;
     Real best = -INFINITY;
     TILEFOLD_KEEP_LOOP
@@ -85,23 +91,21 @@ struct Decide {
     return winner;
   }
 
-  TILEFOLD_HOST_DEVICE int64_t is_above(const Taps<Real>& taps, int64_t sample,
+  TILEFOLD_HOST_DEVICE int64_t is_above(const Taps<Axis>& taps, int64_t sample,
                                         int64_t channel) const {
     Real sum = 0;
     taps.for_each(source, sample, channel, [&](const std::byte* address, Real weight) {
       sum += weight * source.real<Real>(address);
     });
-    return source.rounded(sum) > static_cast<Real>(decision.threshold) ? 1 : 0;
+    return source.rounded(sum) > threshold ? 1 : 0;
   }
 
   // Each round adds up one label's weights, and finds the next larger label among the taps.
-  TILEFOLD_HOST_DEVICE int64_t vote(const Taps<Real>& taps, int64_t sample, int64_t channel) const {
+  TILEFOLD_HOST_DEVICE int64_t vote(const Taps<Axis>& taps, int64_t sample, int64_t channel,
+                                    const Sizes& place) const {
     const int64_t flip = order_flip(source.dtype());
-    Sizes favourite;
-    TILEFOLD_KEEP_LOOP
-    for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
-      favourite[axis] = decision.favourite_source(axis, taps.axes[axis].output);
-    }
+    const Sizes favourite{resize[0].favourite(place[0]), resize[1].favourite(place[1]),
+                          resize[2].favourite(place[2])};
     Ballot<Real> ballot{source.integer(source.at(sample, channel, favourite)) ^ flip};
     int64_t label = INT64_MIN;
     for (bool more = true; more;) {

@@ -1,4 +1,4 @@
-// Runs a `ResizedDecision` or a `ResizedLoss` with any launcher, summing in `Real`.
+// Runs a `ResizedDecision` or a `ResizedLoss` with any launcher.
 #pragma once
 
 #include <variant>
@@ -14,11 +14,12 @@ int64_t workspace_bytes(const Work& work) {
 }
 
 // The workspace is aligned to 8 bytes.
-template <class Real, class Launcher>
-void run(const Work& work, const Buffers& buffers, std::byte* workspace, const Launcher& launcher) {
-  if (std::holds_alternative<ResizedLoss>(work.kind))
-    return run_loss<Real>(work, buffers, workspace, launcher);
-  launcher.tasks(Decide<Real>(work, buffers));
+template <class Axis, class Launcher>
+void run(const Work& work, const Axes<Axis>& resize, const Buffers& buffers, std::byte* workspace,
+         const Launcher& launcher) {
+  const auto* decision = std::get_if<ResizedDecision>(&work.kind);
+  if (decision == nullptr) return run_loss(work, resize, buffers, workspace, launcher);
+  launcher.tasks(Decide<Axis>(work, *decision, resize, buffers));
 }
 
 }  // namespace tilefold::portable::decision

@@ -23,15 +23,23 @@ struct Totals {
 // What all the bodies know of a call.
 template <class Real>
 struct LossCall {
-  ResizedLoss loss;
   int64_t classes;
+  int64_t ignore_index;
+  bool smooths;
+  Real kept;    // The target's own share of its loss.
+  Real spread;  // The share that smoothing gives each class.
   AnyTensor scores;
   AnyTensor target;
   AnyTensor weight;
 
   LossCall(const Work& work, const Buffers& buffers)
-      : loss(std::get<ResizedLoss>(work.kind)),
-        classes(classes_of(work)),
+      : LossCall(work, std::get<ResizedLoss>(work.kind), buffers) {}
+  LossCall(const Work& work, const ResizedLoss& loss, const Buffers& buffers)
+      : classes(classes_of(work)),
+        ignore_index(loss.ignore_index),
+        smooths(loss.smoothing != 0),
+        kept(static_cast<Real>(1 - loss.smoothing)),
+        spread(static_cast<Real>(loss.smoothing) / static_cast<Real>(classes)),
         scores(work.direction == Direction::forward ? buffers.source : buffers[kSavedInput],
                work.dtype),
         target(buffers[kTarget], loss.target_dtype),
@@ -44,14 +52,19 @@ struct LossCall {
     if (index < 0 || index >= classes) return NAN;
     return weight.given() ? weight.real<Real>(weight.at(index)) : 1;
   }
-  TILEFOLD_HOST_DEVICE Real spread() const {
-    return static_cast<Real>(loss.smoothing) / static_cast<Real>(classes);
+  // The sum of the class weights, which only smoothing needs; without smoothing, 0.
+  TILEFOLD_HOST_DEVICE Real all_weights() const {
+    if (!smooths) return 0;
+    if (!weight.given()) return static_cast<Real>(classes);
+    Real sum = 0;
+    TILEFOLD_KEEP_LOOP
+    for (int64_t index = 0; index < classes; ++index) sum += weight_of(index);
+    return sum;
   }
-  TILEFOLD_HOST_DEVICE Real kept() const { return static_cast<Real>(1 - loss.smoothing); }
 
   // Calls `visit(class, resized score)` for each class in turn.
-  template <class Visit>
-  TILEFOLD_HOST_DEVICE void for_each_score(const Taps<Real>& taps, int64_t sample,
+  template <class Axis, class Visit>
+  TILEFOLD_HOST_DEVICE void for_each_score(const Taps<Axis>& taps, int64_t sample,
                                            const Visit& visit) const {
     TILEFOLD_KEEP_LOOP
     for (int64_t first = 0; first < classes; first += kClassBlock) {
@@ -63,7 +76,7 @@ struct LossCall {
   }
 };
 
-// The logarithm of a sum of exponentials, in one pass: it is `largest + log(sum)`.
+// The logarithm of a sum of exponentials, in one pass: `largest + log(sum)`.
 template <class Real>
 struct LogSum {
   Real largest = -INFINITY;
@@ -78,12 +91,15 @@ struct LogSum {
   }
 };
 
-template <class Real>
+template <class Axis>
 struct Losses {
+  using Real = typename Axis::Real;
+
   Places grid;
+  Axes<Axis> resize;
   LossCall<Real> call;
-  AnyTensor each;  // Written without a reduction.
-  Totals* totals;  // With one: for each task.
+  AnyTensor each;  // Written only without a reduction.
+  Totals* totals;  // With a reduction, one for each task.
   bool only_weights;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
@@ -93,7 +109,7 @@ struct Losses {
       Sizes place;
       const int64_t sample = grid.locate(index, place);
       const int64_t target = call.target_at(sample, place);
-      const bool counts = target != call.loss.ignore_index;
+      const bool counts = target != call.ignore_index;
       const Real value = counts && !only_weights ? loss_at(sample, place, target) : 0;
       if (totals == nullptr) each.set_real(each.at(sample, place), value);
       sums.loss += value;
@@ -103,7 +119,7 @@ struct Losses {
   }
 
   TILEFOLD_HOST_DEVICE Real loss_at(int64_t sample, const Sizes& place, int64_t target) const {
-    const auto taps = Taps<Real>::of(call.loss.resize, place);
+    const auto taps = Taps<Axis>::of(resize, place);
     LogSum<Real> all;
     Real own = 0;
     call.for_each_score(taps, sample, [&](int64_t index, Real score) {
@@ -111,13 +127,13 @@ struct Losses {
       own = index == target ? score : own;
     });
     const Real logarithm = std::log(all.sum);
-    const Real plain = call.kept() * call.weight_of(target) * (all.largest - own + logarithm);
-    if (call.loss.smoothing == 0) return plain;
+    const Real plain = call.kept * call.weight_of(target) * (all.largest - own + logarithm);
+    if (!call.smooths) return plain;
     Real smooth = 0;
     call.for_each_score(taps, sample, [&](int64_t index, Real score) {
       smooth += call.weight_of(index) * (all.largest - score + logarithm);
     });
-    return plain + call.spread() * smooth;
+    return plain + call.spread * smooth;
   }
 };
 
@@ -125,8 +141,8 @@ struct Losses {
 struct AddUp {
   Places grid;
   Totals* totals;
-  int64_t count;     // As the grid's, but it may be 0.
-  AnyTensor result;  // If given, it takes the loss when one total is left.
+  int64_t count;     // The grid's count, but 0 if there are no totals.
+  AnyTensor result;  // If given, receives the loss when one total is left.
   bool mean;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
@@ -142,27 +158,34 @@ struct AddUp {
   }
 };
 
-template <class Real>
+template <class Axis>
 struct LogSums {
+  using Real = typename Axis::Real;
+
   Places grid;
+  Axes<Axis> resize;
   LossCall<Real> call;
   Real* log_sums;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     Sizes place;
     const int64_t sample = grid.locate(task, place);
-    if (call.target_at(sample, place) == call.loss.ignore_index) return;
+    if (call.target_at(sample, place) == call.ignore_index) return;
     LogSum<Real> all;
-    call.for_each_score(Taps<Real>::of(call.loss.resize, place), sample,
+    call.for_each_score(Taps<Axis>::of(resize, place), sample,
                         [&](int64_t /*index*/, Real score) { all.add(score); });
     log_sums[task] = all.largest + std::log(all.sum);
   }
 };
 
-// A task is a block of classes at one place of the scores, and visits the targets that read it.
-template <class Real>
+// A task is a block of classes at one place of the scores, and visits the targets that read
+// that place.
+template <class Axis>
 struct Gradient {
+  using Real = typename Axis::Real;
+
   Places grid;
+  Axes<Axis> resize;
   Places targets;
   LossCall<Real> call;
   AnyTensor upstream;
@@ -176,20 +199,17 @@ struct Gradient {
     const int64_t blocks = ceil_divide(call.classes, kClassBlock);
     const int64_t sample = plane / blocks;
     const int64_t first = plane % blocks * kClassBlock;
-    Real all_weights = 0;
-    TILEFOLD_KEEP_LOOP
-    for (int64_t index = 0; index < call.classes && call.loss.smoothing != 0; ++index) {
-      all_weights += call.weight_of(index);
-    }
+    const Real all_weights = call.all_weights();
 
-    const std::array runs{readers(0, own[0]), readers(1, own[1]), readers(2, own[2])};
+    const std::array runs{resize[0].readers(own[0]), resize[1].readers(own[1]),
+                          resize[2].readers(own[2])};
     ClassBlock<Real> sums{};
-    Taps<Real> taps;
+    Taps<Axis> taps;
     Sizes place;
     // Moves to another target along an axis, and returns the weight that it gives this place.
     const auto move = [&](int axis, int64_t step) {
       place[axis] = runs[axis].first + step;
-      taps.axes[axis] = AxisTaps<Real>::of(call.loss.resize[axis], place[axis]);
+      taps.axes[axis] = resize[axis].taps(place[axis]);
       return taps.axes[axis].weight(own[axis] - taps.axes[axis].run.first);
     };
     TILEFOLD_KEEP_LOOP
@@ -215,26 +235,21 @@ struct Gradient {
     }
   }
 
-  // Not inlined: the formulas are large.
-  __attribute__((noinline)) TILEFOLD_HOST_DEVICE Run readers(int axis, int64_t source) const {
-    return call.loss.resize[axis].rule.readers(source);
-  }
-
-  TILEFOLD_HOST_DEVICE void add_target(const Taps<Real>& taps, int64_t sample, const Sizes& place,
+  TILEFOLD_HOST_DEVICE void add_target(const Taps<Axis>& taps, int64_t sample, const Sizes& place,
                                        int64_t first, Real weight, Real all_weights,
                                        ClassBlock<Real>& sums) const {
     const int64_t target = call.target_at(sample, place);
-    if (target == call.loss.ignore_index) return;
+    if (target == call.ignore_index) return;
     Real factor = weight * upstream.real<Real>(upstream.at(sample, place));
     if (total != nullptr) factor /= static_cast<Real>(total->weight);
-    const Real own_weight = call.kept() * call.weight_of(target);
+    const Real own_weight = call.kept * call.weight_of(target);
     const Real log_sum = log_sums[targets.index_of(sample, place)];
     const ClassBlock<Real> scores = taps.scores(call.scores, sample, first, call.classes);
     for (int index = 0; index < kClassBlock; ++index) {
       if (first + index >= call.classes) break;
-      Real slope = (own_weight + call.spread() * all_weights) * std::exp(scores[index] - log_sum);
+      Real slope = (own_weight + call.spread * all_weights) * std::exp(scores[index] - log_sum);
       if (first + index == target) slope -= own_weight;
-      if (call.loss.smoothing != 0) slope -= call.spread() * call.weight_of(first + index);
+      if (call.smooths) slope -= call.spread * call.weight_of(first + index);
       sums[index] += factor * slope;
     }
   }
@@ -244,7 +259,7 @@ inline Places targets_of(const Work& work) {
   return {work.batch, work.direction == Direction::forward ? work.result_size : work.source_size};
 }
 
-// So many that their `Totals` take one float for each.
+// With so many targets for each of the `Totals`, those take one float for each target.
 inline constexpr int64_t kTargetsPerTotal = sizeof(Totals) / sizeof(float);
 
 // The grand total comes first. The other totals share their place with the later log sums.
@@ -254,22 +269,24 @@ int64_t loss_workspace_bytes(const Work& work) {
   return int64_t{sizeof(Totals)} + targets_of(work).count() * each;
 }
 
-template <class Real, class Launcher>
-void run_loss(const Work& work, const Buffers& buffers, std::byte* workspace,
-              const Launcher& launcher) {
+template <class Axis, class Launcher>
+void run_loss(const Work& work, const Axes<Axis>& resize, const Buffers& buffers,
+              std::byte* workspace, const Launcher& launcher) {
+  using Real = typename Axis::Real;
   const LossCall<Real> call(work, buffers);
+  const Reduction reduction = std::get<ResizedLoss>(work.kind).reduction;
   const bool forward = work.direction == Direction::forward;
-  const bool mean = call.loss.reduction == Reduction::mean;
+  const bool mean = reduction == Reduction::mean;
   const Places targets = targets_of(work);
   const AnyTensor result(buffers.result, work.dtype);
-  if (forward && call.loss.reduction == Reduction::none) {
-    return launcher.tasks(Losses<Real>{targets, call, result, nullptr, false});
+  if (forward && reduction == Reduction::none) {
+    return launcher.tasks(Losses<Axis>{targets, resize, call, result, nullptr, false});
   }
 
   auto* const totals = reinterpret_cast<Totals*>(workspace);
   if (forward || mean) {
     const Places grouped{targets.planes, targets.size, kTargetsPerTotal};
-    launcher.tasks(Losses<Real>{grouped, call, result, totals, !forward});
+    launcher.tasks(Losses<Axis>{grouped, resize, call, result, totals, !forward});
     constexpr int64_t kTermsPerSum = 64;
     int64_t count = grouped.tasks();
     do {
@@ -282,9 +299,10 @@ void run_loss(const Work& work, const Buffers& buffers, std::byte* workspace,
   if (forward) return;
 
   auto* const log_sums = reinterpret_cast<Real*>(totals + 1);
-  launcher.tasks(LogSums<Real>{targets, call, log_sums});
+  launcher.tasks(LogSums<Axis>{targets, resize, call, log_sums});
   launcher.tasks(
-      Gradient<Real>{{work.batch * ceil_divide(call.classes, kClassBlock), work.result_size},
+      Gradient<Axis>{{work.batch * ceil_divide(call.classes, kClassBlock), work.result_size},
+                     resize,
                      targets,
                      call,
                      AnyTensor(buffers.source, work.dtype),

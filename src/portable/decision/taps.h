@@ -1,4 +1,11 @@
-// The taps of one output of a resize, found by its formulas and then used for every class.
+// The taps of one output of a resize, found once and then used for every class.
+//
+// The bodies learn of each axis from an `Axis`: formulas on the CPU, tables on a GPU. It has
+//
+//   Real                the type of the sums
+//   taps(output)        an `Axis::Taps`, with a `run` of sources and a `weight(tap)`
+//   readers(source)     for a gradient, the run of outputs that read this source
+//   favourite(output)   for a vote, as `ResizedDecision::favourite_source`
 #pragma once
 
 #include <array>
@@ -10,49 +17,22 @@
 
 namespace tilefold::portable::decision {
 
-template <class Real>
-struct AxisTaps {
-  static constexpr int kListed = 4;  // Enough for any enlargement but Lanczos's.
-
-  const AxisMap* map;
-  int64_t output;
-  Run run;
-  double reciprocal;  // Of the normalizer.
-  std::array<Real, kListed> listed;
-
-  // Not inlined: the formulas are large.
-  __attribute__((noinline)) TILEFOLD_HOST_DEVICE static AxisTaps of(const AxisMap& map,
-                                                                    int64_t output) {
-    const double reciprocal = 1 / map.rule.normalizer(output + map.result_origin);
-    AxisTaps taps{&map, output, map.run(output), reciprocal, {}};
-    TILEFOLD_KEEP_LOOP
-    for (int64_t tap = 0; tap < lesser(taps.run.count, kListed); ++tap) {
-      taps.listed[tap] = taps.by_formula(tap);
-    }
-    return taps;
-  }
-
-  TILEFOLD_HOST_DEVICE Real weight(int64_t tap) const {
-    return tap < kListed ? listed[tap] : by_formula(tap);
-  }
-  TILEFOLD_HOST_DEVICE Real by_formula(int64_t tap) const {
-    return static_cast<Real>(formula_weight(*map, output, run.first + tap, reciprocal));
-  }
-};
+template <class Axis>
+using Axes = std::array<Axis, kMaxSpatialAxes>;
 
 // Classes whose scores a thread holds at once.
 inline constexpr int kClassBlock = 8;
 template <class Real>
 using ClassBlock = std::array<Real, kClassBlock>;
 
-template <class Real>
+template <class Axis>
 struct Taps {
-  std::array<AxisTaps<Real>, kMaxSpatialAxes> axes;
+  using Real = typename Axis::Real;
 
-  TILEFOLD_HOST_DEVICE static Taps of(const AxisMaps& maps, const Sizes& place) {
-    using Axis = AxisTaps<Real>;
-    return {
-        {Axis::of(maps[0], place[0]), Axis::of(maps[1], place[1]), Axis::of(maps[2], place[2])}};
+  std::array<typename Axis::Taps, kMaxSpatialAxes> axes;
+
+  TILEFOLD_HOST_DEVICE static Taps of(const Axes<Axis>& resize, const Sizes& place) {
+    return {{resize[0].taps(place[0]), resize[1].taps(place[1]), resize[2].taps(place[2])}};
   }
 
   // Calls `visit(address, weight)` for each tap whose weight is not 0.

@@ -99,7 +99,8 @@ void resume(unsigned thread) {
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = std::malloc(kStackBytes);
-  context.uc_stack.ss_size = kStackBytes;
+  // Stacks that all ended at the same place in a page would share a few lines of the cache.
+  context.uc_stack.ss_size = kStackBytes - thread % 64 * 320;
   makecontext(&context, serve, 0);
   fiber.stack = context.uc_stack.ss_sp;
   fiber.stack_bytes = kStackBytes;

@@ -32,7 +32,9 @@ struct CUstream_st {
   std::size_t finished = 0;
   CUgraph_st* capture = nullptr;
 
-  void queue(Step step) { (capture != nullptr ? capture->steps : steps).push_back(std::move(step)); }
+  void queue(Step step) {
+    (capture != nullptr ? capture->steps : steps).push_back(std::move(step));
+  }
   void run_until(std::size_t count) {
     while (finished < count) std::exchange(steps[finished++], nullptr)();
   }
@@ -68,7 +70,9 @@ CUstream_st& stream_of(cudaStream_t stream) {
   return stream != nullptr ? *stream : streams()[current_device()];
 }
 
-bool would_spoil_a_capture() { return captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed; }
+bool would_spoil_a_capture() {
+  return captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed;
+}
 
 template <class Value>
 cudaError_t give(Value* result, std::type_identity_t<Value> value) {

@@ -5,6 +5,7 @@
 #include "cpu/kernels/decision/planning.h"
 #include "cpu/kernels/decision/targets.h"
 #include "portable/decision/dispatch.h"
+#include "portable/decision/formula_axis.h"
 
 namespace tilefold::cpu::decision {
 namespace {
@@ -13,7 +14,8 @@ void run_bodies(const Work& work, const Buffers& buffers, const TaskLauncher& la
   if (buffers[kTarget].data != nullptr)
     check_targets(work, buffers, launcher.cores, launcher.options);
   std::vector<std::byte> workspace(portable::decision::workspace_bytes<double>(work));
-  portable::decision::run<double>(work, buffers, workspace.data(), launcher);
+  portable::decision::run(work, portable::decision::formula_axes(work), buffers, workspace.data(),
+                          launcher);
 }
 
 }  // namespace

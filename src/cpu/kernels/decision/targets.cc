@@ -41,7 +41,7 @@ Checked check_range(const portable::decision::LossCall<double>& call,
         lesser(lesser(range.end - index, targets.size[2] - place[2]), std::ssize(values));
     read_targets(call.target, call.target.at(sample, place), count, values.data());
     for (const int64_t value : std::span(values).first(count)) {
-      const bool counts = value != call.loss.ignore_index;
+      const bool counts = value != call.ignore_index;
       if ((value < 0 || value >= call.classes) && counts) return {0, value};
       counted += counts ? 1 : 0;
       if (call.weight.given() && counts) weight += call.weight_of(value);
@@ -70,7 +70,7 @@ double check_targets(const Work& work, const Buffers& buffers, int64_t cores,
     if (block.stray) {
       fail(work.operator_name,
            "the target holds {}, which is neither a class from 0 to {} nor ignore_index ({})",
-           *block.stray, call.classes - 1, call.loss.ignore_index);
+           *block.stray, call.classes - 1, call.ignore_index);
     }
     weight += block.weight;
   }

@@ -1,0 +1,44 @@
+// What the kernels of all CUDA templates do on the host before they launch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "cuda/kept_tables.h"
+#include "cuda/runtime.h"
+#include "ops/messages.h"
+#include "plan/policy.h"
+
+namespace tilefold::cuda {
+
+inline int64_t device_threads(const Request& request) {
+  return saturating_product(integer_figure(request.platform, "cores"),
+                            integer_figure(request.platform, "threads_per_core"));
+}
+
+// Larger tables would hold on to much of a device's memory, so each run fills them in its
+// workspace.
+inline std::unique_ptr<KeptTables> keep_if_small(int64_t table_bytes) {
+  return table_bytes <= int64_t{4} << 20 ? std::make_unique<KeptTables>(table_bytes) : nullptr;
+}
+
+// So that a workspace may lie at any address.
+inline std::size_t with_room_to_align(int64_t bytes) { return bytes + portable::kPackBytes; }
+
+// Checks the device and the caller's workspace, and returns the workspace's aligned start.
+inline std::byte* workspace_for(std::string_view name, const Buffers& buffers,
+                                const RunOptions& options, int64_t needed_bytes) {
+  require_device(name, buffers.device.index);
+  void* workspace = options.workspace;
+  std::size_t bytes = workspace == nullptr ? 0 : options.workspace_bytes;
+  if (bytes < with_room_to_align(needed_bytes)) {
+    fail(name, "this plan needs a workspace of {} bytes on the device, got {}",
+         with_room_to_align(needed_bytes), bytes);
+  }
+  return static_cast<std::byte*>(std::align(portable::kPackBytes, needed_bytes, workspace, bytes));
+}
+
+}  // namespace tilefold::cuda
