@@ -13,12 +13,14 @@
 #include "arrays.h"
 #include "cpu/engine/openmp.h"
 #include "cpu/engine/threads.h"
+#include "devices.h"
 #include "dlpack.h"
 #include "interpreter.h"
 #include "ops/messages.h"
 #include "ops/operand_list.h"
 #include "ops/resize.h"
 #include "ops/work.h"
+#include "plan/backends.h"
 
 namespace tilefold::python {
 namespace {
@@ -85,9 +87,7 @@ void infer_output_size(Operator& op, const Shape& gradient, int spatial_axes) {
 }
 
 Platform platform_of(Device device) {
-  if (device.kind == Device::Kind::cpu) return {};
-  static const Platform cuda("cuda");
-  return cuda;
+  return device.kind == Device::Kind::cpu ? Platform() : platform_of_gpu(device);
 }
 
 // The library's messages list axes in its own order, which may not be the caller's.
@@ -277,18 +277,21 @@ class CallArrays {
   }
 
   void launch(const Plan& plan) const {
-    RunOptions options{.threads = read_[0].library->threads()};
-    // The array's library reuses a freed workspace only for later work on the same stream.
-    nb::object workspace;
-    if (source().device.kind == Device::Kind::cuda) {
-      options.workspace_bytes = plan.workspace_bytes();
-      workspace = nb::module_::import_("tilefold._devices")
-                      .attr("prepare_launch")(read_[0].object, options.workspace_bytes);
-      options.stream = PyLong_AsVoidPtr(workspace.attr("stream").ptr());
-      options.workspace = PyLong_AsVoidPtr(workspace.attr("workspace_address").ptr());
+    const auto run = [&](const RunOptions& options) {
+      plan.run(tensors(), options, packed_weight_);
+    };
+    if (source().device.kind == Device::Kind::cpu) {
+      const RunOptions options{.threads = read_[0].library->threads()};
+      const ReleasedInterpreter released;
+      return run(options);
     }
-    const ReleasedInterpreter released;
-    plan.run(tensors(), options, packed_weight_);
+    run_on_gpu(read_[0], plan.workspace_bytes(), always_needs_workspace(plan), run);
+    // DLPack cannot tell an array's owner to wait for our kernels before it frees or reads it.
+    const auto is_foreign = [](const ReadArray& array) { return array.foreign.is_valid(); };
+    if (std::ranges::any_of(read_, is_foreign) ||
+        std::ranges::any_of(results_, [&](const auto& out) { return out && is_foreign(*out); })) {
+      wait_for_stream(read_[0]);
+    }
   }
 
   std::string_view subject_;

@@ -35,10 +35,15 @@ nb::object import_as(const Argument& argument) {
     fail(argument.subject, "{} is read-only, or exports no valid array", argument.name);
   }
   const int device = array.device_type();
-  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    // A run on a GPU needs some library's stream and allocator.
-    const char* const importer = imported_module("torch").is_valid() ? "torch" : "cupy";
-    return nb::module_::import_(importer).attr("from_dlpack")(argument.value);
+  if (device == nb::device::cuda_managed::value) {
+    fail<TypeError>(
+        argument.subject,
+        "{} is in CUDA's managed memory; pass it as a CuPy array, or copy it to the device",
+        argument.name);
+  }
+  if (device == nb::device::cuda::value) {
+    return nb::module_::import_("tilefold._devices")
+        .attr("import_array")(argument.value, array.device_id());
   }
   if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
     fail<TypeError>(argument.subject,

@@ -35,6 +35,8 @@ Admitted admit_program(const DecisionProgram& program, std::vector<Fact> facts) 
   auto kernel = std::make_shared<DecisionKernel>(program);
   facts.push_back({"table_bytes", program.table_bytes});
   facts.push_back({"tables_in", std::string(kernel->keeps_tables() ? "plan" : "workspace")});
+  facts.push_back(
+      {std::string(kAlwaysNeedsWorkspace), !kernel->keeps_tables() || program.scratch_bytes > 0});
   return {std::move(facts), std::move(kernel)};
 }
 

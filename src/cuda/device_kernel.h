@@ -5,11 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
-#include <utility>
 
 #include "cuda/kept_tables.h"
 #include "cuda/runtime.h"
-#include "ops/messages.h"
 #include "plan/policy.h"
 
 namespace tilefold::cuda {
@@ -28,17 +26,17 @@ inline std::unique_ptr<KeptTables> keep_if_small(int64_t table_bytes) {
 // So that a workspace may lie at any address.
 inline std::size_t with_room_to_align(int64_t bytes) { return bytes + portable::kPackBytes; }
 
-// Checks the device and the caller's workspace, and returns the workspace's aligned start.
-inline std::byte* workspace_for(std::string_view name, const Buffers& buffers,
-                                const RunOptions& options, int64_t needed_bytes) {
+// Checks the device, and the size of the caller's workspace if there is one.
+inline Workspace workspace_for(std::string_view name, const Buffers& buffers,
+                               const RunOptions& options, int64_t used_bytes) {
   require_device(name, buffers.device.index);
-  void* workspace = options.workspace;
-  std::size_t bytes = workspace == nullptr ? 0 : options.workspace_bytes;
-  if (bytes < with_room_to_align(needed_bytes)) {
-    fail(name, "this plan needs a workspace of {} bytes on the device, got {}",
-         with_room_to_align(needed_bytes), bytes);
-  }
-  return static_cast<std::byte*>(std::align(portable::kPackBytes, needed_bytes, workspace, bytes));
+  const std::size_t needed = with_room_to_align(used_bytes);
+  void* start = options.workspace;
+  std::size_t bytes = options.workspace_bytes;
+  if (start == nullptr) return {name, needed, nullptr};
+  if (bytes < needed) throw MissingWorkspace(name, needed, bytes);
+  return {name, needed,
+          static_cast<std::byte*>(std::align(portable::kPackBytes, used_bytes, start, bytes))};
 }
 
 }  // namespace tilefold::cuda

@@ -4,7 +4,12 @@
 
 namespace tilefold::cuda {
 
-std::optional<DeviceFigures> read_device() { return std::nullopt; }
+const std::vector<DeviceFigures>& devices() {
+  static const std::vector<DeviceFigures> kNone;
+  return kNone;
+}
+
+int current_device() { return 0; }
 
 void require_device(std::string_view operator_name, int index) {
   fail<std::runtime_error>(operator_name,
@@ -13,12 +18,13 @@ void require_device(std::string_view operator_name, int index) {
                            index);
 }
 
-void launch(const Job& job, const Buffers& buffers, std::byte* /*workspace*/, void* /*stream*/) {
+void launch(const Job& job, const Buffers& buffers, const Workspace& /*workspace*/,
+            void* /*stream*/) {
   require_device(job.schedule.work.operator_name, buffers.device.index);
 }
 
 void launch_decision(const DecisionProgram& program, KeptTables* /*kept*/, const Buffers& buffers,
-                     std::byte* /*workspace*/, void* /*stream*/) {
+                     const Workspace& /*workspace*/, void* /*stream*/) {
   require_device(program.work.operator_name, buffers.device.index);
 }
 

@@ -18,10 +18,8 @@ namespace {
 
 namespace lanes = portable::lanes;
 using portable::kBlockThreads;
-using portable::kPackBytes;
 using portable::kWarpThreads;
 
-constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;  // The least that a device reads from its memory.
 // Below this, a team spends more on meeting than on adding.
 constexpr double kMinTeamTaps = 128;
@@ -41,6 +39,9 @@ class DeviceKernel final : public Kernel {
     }
   }
 
+  bool always_needs_workspace() const {
+    return (!carried_ && !kept_) || (program_ && program_->scratch_bytes() > 0);
+  }
   std::string tables_place() const {
     return carried_ ? "parameters" : kept_ ? "plan" : "workspace";
   }
@@ -49,7 +50,7 @@ class DeviceKernel final : public Kernel {
   int64_t table_bytes() const override { return kept_ ? kept_->bytes() : 0; }
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
-    std::byte* const workspace =
+    const Workspace workspace =
         workspace_for(general_.work.operator_name, buffers, options, needed_bytes_);
     launch(job_for(buffers), buffers, workspace, options.stream);
   }
@@ -75,6 +76,7 @@ Admitted admitted(std::vector<Fact> facts, const portable::TaskSchedule& general
                   std::optional<lanes::Program> program = std::nullopt) {
   auto kernel = std::make_shared<DeviceKernel>(general, std::move(program));
   facts.push_back({"tables_in", kernel->tables_place()});
+  facts.push_back({std::string(kAlwaysNeedsWorkspace), kernel->always_needs_workspace()});
   return {std::move(facts), std::move(kernel)};
 }
 
@@ -88,69 +90,49 @@ Admission admit_lanes(const Request& request) {
   return admitted(program.facts(), portable::TaskSchedule(request.work, {}), program);
 }
 
-Admitted admit_with(const Work& work, const std::optional<portable::Team>& team) {
-  const portable::TaskSchedule schedule(work, {.team = team});
+// For a long window of equal weights, unless a thread for each result would fill the device with
+// adjacent loads.
+std::optional<portable::Team> team_for(const Request& request) {
+  const Work& work = request.work;
+  if (!is_float(work.dtype) || !work.reducer() || work.reducer() == Reducer::winners) return {};
+  const AxisMaps& maps = *work.maps();
+  // A team shares out the rows and columns, and goes through the depth together.
+  const double layer_taps = maps[1].mean_taps() * maps[2].mean_taps();
+  if (layer_taps < kMinTeamTaps || !std::ranges::all_of(maps, &AxisMap::has_uniform_runs))
+    return {};
+
+  const int64_t element_bytes = size_of(work.dtype);
+  const bool across_channels = work.layout == Layout::channels_last && work.result_channels > 1;
+  const int64_t spare_threads = device_threads(request) / work.result_elements();
+  const bool neighbours_share_sectors =
+      across_channels ||
+      (work.result_size[2] > 1 &&
+       maps[2].sources_per_result() * static_cast<double>(element_bytes) < kSectorBytes);
+  if (neighbours_share_sectors && spare_threads < 2) return {};
+  if (!across_channels) {
+    const bool takes_block = layer_taps >= 4 * kBlockThreads && spare_threads > kWarpThreads;
+    return {{takes_block ? kBlockThreads : kWarpThreads, false}};
+  }
+  // As many members as fill the device, while adjacent threads still read whole sectors.
+  const int64_t side_by_side = lesser(work.result_channels, kSectorBytes / element_bytes);
+  const int64_t members =
+      std::min({spare_threads, static_cast<int64_t>(layer_taps / 4), kBlockThreads / side_by_side});
+  return {{static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(members))), true}};
+}
+
+Admission admit_simt(const Request& request) {
+  const std::optional<portable::Team> team = team_for(request);
+  const portable::TaskSchedule schedule(request.work, {.team = team});
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"block_threads", int64_t{kBlockThreads}});
   facts.push_back({"threads_per_task", int64_t{team ? team->members : 1}});
   return admitted(std::move(facts), schedule);
 }
 
-// Channels-last: as many members as fill the device, while adjacent threads still read whole lines.
-int members_across_channels(int64_t packs, double layer_taps, int64_t spare_threads) {
-  const auto side_by_side =
-      std::bit_ceil(static_cast<std::uint64_t>(lesser(packs, kLineBytes / kPackBytes)));
-  const int64_t members = std::min({spare_threads, static_cast<int64_t>(layer_taps / 4),
-                                    static_cast<int64_t>(kBlockThreads / side_by_side)});
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(greater(members, 2))));
-}
-
-Admission admit_big_window(const Request& request) {
-  const Work& work = request.work;
-  if (!is_float(work.dtype)) return decline("only takes floats");
-  if (!work.reducer()) return decline("does not convolve");
-  if (work.reducer() == Reducer::winners) return decline("takes a maximum only forward");
-  const AxisMaps& maps = *work.maps();
-  if (!std::ranges::all_of(maps, &AxisMap::has_uniform_runs)) {
-    return decline("needs equal weights within a window");
-  }
-  // A team shares out the rows and columns, and goes through the depth together.
-  const double layer_taps = maps[1].mean_taps() * maps[2].mean_taps();
-  if (layer_taps < kMinTeamTaps) {
-    return decline("needs {} taps in a window's rows and columns, got {:.0f}", kMinTeamTaps,
-                   layer_taps);
-  }
-
-  const int64_t element_bytes = size_of(work.dtype);
-  const bool across_channels = work.layout == Layout::channels_last && work.result_channels > 1;
-  const int64_t lanes = kPackBytes / element_bytes;
-  const int64_t tasks = ceil_divide(work.result_elements(), across_channels ? lanes : 1);
-  const int64_t spare_threads = device_threads(request) / tasks;
-  const bool neighbours_share_sectors =
-      across_channels ||
-      (work.result_size[2] > 1 &&
-       maps[2].sources_per_result() * static_cast<double>(element_bytes) < kSectorBytes);
-  if (neighbours_share_sectors && spare_threads < 2) {
-    return decline("{} tasks with adjacent loads already fill the device", tasks);
-  }
-
-  if (across_channels) {
-    const int64_t packs = ceil_divide(work.result_channels, lanes);
-    return admit_with(work, {{members_across_channels(packs, layer_taps, spare_threads), true}});
-  }
-  const bool block_is_busy = layer_taps >= static_cast<double>(kBlockThreads * lanes);
-  const bool warps_fill_device = spare_threads <= kWarpThreads;
-  const int members = block_is_busy && !warps_fill_device ? kBlockThreads : kWarpThreads;
-  return admit_with(work, {{members, false}});
-}
-
-Admission admit_simt(const Request& request) { return admit_with(request.work, std::nullopt); }
-
 template <bool kForced>
 constexpr std::array kTemplates{Template{"columns", admit_lanes<lanes::offer_columns, kForced>},
                                 Template{"tiles", admit_lanes<lanes::offer_tiles, kForced>},
                                 Template{"teams", admit_lanes<lanes::offer_teams, kForced>},
-                                Template{"big_window", admit_big_window, Template::Standing::plain},
                                 Template{"simt", admit_simt, Template::Standing::plain}};
 
 constexpr std::array kDecisionTemplates{
@@ -184,20 +166,38 @@ std::span<const Template> templates_for(const Work& work, bool is_forced) {
 }
 
 Decision decide(const Request& request, std::string_view forced_template) {
+  // Stored plans may name this template, whose teams are now part of `simt`.
+  if (forced_template == "big_window") forced_template = "simt";
   return choose(templates_for(request.work, !forced_template.empty()), Choice::first_admitted,
                 request, forced_template);
 }
 
-std::vector<Fact> figures(const std::vector<Fact>& /*overrides*/) {
-  const DeviceFigures device = read_device().value_or(DeviceFigures{"H100 (profile)", 132, 2048});
+std::vector<Fact> facts_of(const DeviceFigures& device) {
   return {{"device", device.name},
           {"cores", device.cores},
           {"threads_per_core", device.threads_per_core}};
 }
 
+std::vector<Fact> figures(const std::vector<Fact>& /*overrides*/) {
+  const std::vector<DeviceFigures>& all = devices();
+  return facts_of(all.empty() ? DeviceFigures{"H100 (profile)", 132, 2048}
+                              : all.at(current_device()));
+}
+
 void check(const Problem& /*problem*/, const Work& work) { templates_for(work, false); }
 
 }  // namespace
+
+const Platform& platform_of(int device) {
+  // The last is for a device that is not there, so that the run can say why.
+  static const std::vector<Platform> platforms = [] {
+    std::vector<Platform> all;
+    for (const DeviceFigures& each : devices()) all.emplace_back("cuda", facts_of(each));
+    all.emplace_back("cuda");
+    return all;
+  }();
+  return device >= 0 && device < std::ssize(platforms) ? platforms[device] : platforms.back();
+}
 
 const Backend kBackend{.name = "cuda",
                        .runs_on = Device::Kind::cuda,

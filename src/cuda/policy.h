@@ -7,4 +7,7 @@ namespace tilefold::cuda {
 
 extern const Backend kBackend;
 
+// With this device's own figures, whichever device is the current one.
+const Platform& platform_of(int device);
+
 }  // namespace tilefold::cuda

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -45,19 +44,22 @@ std::vector<DeviceFigures> read_devices() {
     devices.push_back(
         {properties.name, properties.multiProcessorCount, properties.maxThreadsPerMultiProcessor});
   }
-  if (status != cudaSuccess) cudaGetLastError();
-  return devices;
+  if (status == cudaSuccess) return devices;
+  cudaGetLastError();
+  return {};
 }
 
 }  // namespace
 
-std::optional<DeviceFigures> read_device() {
-  static const std::vector<DeviceFigures> devices = read_devices();
-  if (devices.empty()) return std::nullopt;
+const std::vector<DeviceFigures>& devices() {
+  static const std::vector<DeviceFigures> all = read_devices();
+  return all;
+}
+
+int current_device() {
   int index = 0;
   check(cudaGetDevice(&index), "platform", index);
-  if (index >= std::ssize(devices)) return std::nullopt;
-  return devices[index];
+  return index;
 }
 
 void require_device(std::string_view operator_name, int index) {
@@ -88,12 +90,13 @@ void require_device(std::string_view operator_name, int index) {
   }
 }
 
-void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* stream) {
+void launch(const Job& job, const Buffers& buffers, const Workspace& workspace, void* stream) {
   const portable::TaskSchedule& schedule = job.schedule;
   const DeviceLauncher launcher{schedule.work.operator_name, buffers.device.index,
                                 static_cast<cudaStream_t>(stream)};
   const DeviceScope scope(launcher);
-  std::byte* scratch = workspace + schedule.table_bytes;
+  const bool has_scratch = job.program != nullptr && job.program->scratch_bytes() > 0;
+  std::byte* const scratch = has_scratch ? workspace.at(schedule.table_bytes) : nullptr;
   if (job.carried != nullptr) {
     return launch_program(*job.program, buffers, 0, *job.carried, scratch, launcher);
   }
@@ -113,8 +116,8 @@ void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* 
   };
   if (use_kept_tables(job.kept, launcher, scope, std::cref(fill), std::cref(run))) return;
   for (int64_t slab = 0; slab < schedule.slabs(); ++slab) {
-    fill(workspace, slab);
-    run(workspace, slab);
+    fill(workspace.at(0), slab);
+    run(workspace.at(0), slab);
   }
 }
 

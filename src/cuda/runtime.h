@@ -3,14 +3,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cuda/decision_program.h"
 #include "cuda/kept_tables.h"
 #include "cuda/lanes/launch_tables.h"
 #include "cuda/lanes/program.h"
+#include "cuda/workspace.h"
 #include "plan/kernel.h"
 
 namespace tilefold::cuda {
@@ -21,8 +22,10 @@ struct DeviceFigures {
   int64_t threads_per_core;
 };
 
-// Of the calling thread's current device, if there is one.
-std::optional<DeviceFigures> read_device();
+// By their indices. Empty without a driver.
+const std::vector<DeviceFigures>& devices();
+// The calling thread's. Needs some device.
+int current_device();
 
 // Throws `std::runtime_error`, with the cause, unless this build can use this device.
 void require_device(std::string_view operator_name, int index);
@@ -36,12 +39,12 @@ struct Job {
   KeptTables* kept = nullptr;
 };
 
-// Queues a job on a stream of the buffers' device, and never waits. The workspace is aligned, and
-// has room for the schedule's tables and then the program's scratch.
-void launch(const Job& job, const Buffers& buffers, std::byte* workspace, void* stream);
+// Queues a job on a stream of the buffers' device, and never waits. The workspace has
+// room for the schedule's tables and then the program's scratch.
+void launch(const Job& job, const Buffers& buffers, const Workspace& workspace, void* stream);
 
 // The same for a `ResizedDecision` or a `ResizedLoss`. `kept` may be null.
 void launch_decision(const DecisionProgram& program, KeptTables* kept, const Buffers& buffers,
-                     std::byte* workspace, void* stream);
+                     const Workspace& workspace, void* stream);
 
 }  // namespace tilefold::cuda

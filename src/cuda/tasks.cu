@@ -1,20 +1,13 @@
-// The kernels of the `simt` and `big_window` templates, and those that fill tables.
+// The kernels of the `simt` template, and the kernel that fills tables.
 #include "cuda/launcher.cuh"
 #include "portable/dispatch.h"
 
 namespace tilefold::cuda {
 
 template <class Element>
-constexpr int kResidentBlocks<portable::SumWidth<Element>> = sizeof(Element) == 2 ? 2 : 4;
-template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<portable::SumChannels<Element, Index, kLanes>> =
-    portable::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
-template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<portable::SumBigWindow<Element, Index, kLanes>> =
-    portable::kIsWide<Index> || kLanes > 4 ? 2 : 4;
-template <class Element, class Index, int kLanes>
-constexpr int kResidentBlocks<portable::MaximumForward<Element, Index, kLanes>> =
-    portable::kIsWide<Index> ? 1 : (kLanes > 4 ? 3 : 4);
+constexpr int kResidentBlocks<portable::SumChannels<Element, int64_t, 1>> = 1;
+template <class Element>
+constexpr int kResidentBlocks<portable::MaximumForward<Element, int64_t, 1>> = 1;
 template <template <class, class> class Body, class Element>
 constexpr int kResidentBlocks<Body<Element, int64_t>> = 1;
 template <>

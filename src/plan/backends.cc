@@ -1,4 +1,6 @@
 // The one file that names the back ends.
+#include "plan/backends.h"
+
 #include <fmt/format.h>
 
 #include <array>
@@ -32,6 +34,8 @@ Platform::Platform() {
   }
   data_ = known->platform.data_;
 }
+
+const Platform& platform_of_gpu(Device device) { return cuda::platform_of(device.index); }
 
 const Backend& backend_named(std::string_view name) {
   static constexpr std::array kBackends{

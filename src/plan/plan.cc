@@ -9,6 +9,7 @@
 
 #include "ops/describe.h"
 #include "ops/options.h"
+#include "plan/backends.h"
 #include "plan/cache.h"
 #include "plan/interruption.h"
 #include "plan/operands.h"
@@ -65,7 +66,7 @@ void plan_and_run(const Operator& op, std::span<const NamedTensor> tensors, Dire
   const ConstTensorView* output = find_tensor(tensors, kOutput);
   problem.layout =
       layout_of(output != nullptr ? *output : input, input, make_work(problem).leading_axes);
-  make_plan(problem, input.device.kind == Device::Kind::cpu ? cpu : Platform("cuda"))
+  make_plan(problem, input.device.kind == Device::Kind::cpu ? cpu : platform_of_gpu(input.device))
       .run(tensors, options);
 }
 

@@ -1,11 +1,11 @@
 // From a schedule and its buffers to launches. The host and CUDA share all of it, and differ only
-// in their *launcher*, which has two methods and must finish one launch before it starts the next:
+// in their *launcher*, which must finish one launch before it starts the next:
 //
 //   launcher.tasks(body)   calls `body(task)` for each of `body.grid.tasks()`
+//
+// A device's launcher has two more methods:
+//
 //   launcher.teams(body)   does the same for a body as in team.h, with a team for each task
-//
-// A device's launcher has a third, without which `segments` and `row_per_thread` are not staged:
-//
 //   launcher.blocks(body)  calls `body(block, shared, in_step)` for each of `body.grid.blocks`
 #pragma once
 
@@ -16,12 +16,12 @@
 #include <type_traits>
 #include <variant>
 
-#include "portable/big_window.h"
 #include "portable/convolution.h"
 #include "portable/fast_paths.h"
 #include "portable/maximum.h"
 #include "portable/staged_paths.h"
 #include "portable/task_schedule.h"
+#include "portable/team_sum.h"
 #include "portable/weighted_sum.h"
 
 namespace tilefold::portable {
@@ -106,6 +106,11 @@ class SlabLaunch {
  private:
   static constexpr int kChannelAxis = 1;
   static constexpr int kWidthAxis = 4;
+  static constexpr bool kOnDevice =
+      requires(Launcher launcher, FillTables body) { launcher.teams(body); };
+  static constexpr bool kHasTeams = kOnDevice && kIsWide<Index>;
+  // On a device, the lane kernels take the calls that packs of floats would speed up.
+  static constexpr bool kHasPacks = !kOnDevice && !kIsWide<Index>;
 
   Grid<Index> grid(TaskShape shape = {}) const { return {work_, slab_, shape}; }
 
@@ -144,7 +149,8 @@ class SlabLaunch {
 
   template <class Bits>
   void copy(const WeightedSum& sum) const {
-    if constexpr (!kIsWide<Index>) {
+    // No lane kernel copies elements of 1 or 8 bytes.
+    if constexpr (kHasPacks || (!kIsWide<Index> && (sizeof(Bits) == 1 || sizeof(Bits) == 8))) {
       constexpr int kLanes = kPackLanes<Bits>;
       if (packs_channels(kLanes)) return copy_packs<Bits, kLanes, 1>(sum);
       if (packs_result_rows(kLanes)) return copy_packs<Bits, 1, kLanes>(sum);
@@ -161,17 +167,20 @@ class SlabLaunch {
 
   template <class Element>
   void add_up(const SumOperands<Element, Index>& operands) const {
-    if (schedule_.team) return add_up_in_teams(operands, *schedule_.team);
+    if constexpr (kHasTeams) {
+      if (schedule_.team)
+        return launcher_.teams(TeamSum<Element, Index>{grid(), operands, *schedule_.team});
+    }
     if (schedule_.path != Path::general) {
       const bool packed = packs_result_rows(kPackLanes<Element>);
       const FastPaths<Element, Index> paths(schedule_.path, work_, slab_, operands, packed);
-      if constexpr (requires { launcher_.blocks(StagedPaths(paths, work_, slab_)); }) {
+      if constexpr (kOnDevice) {
         if (needs_staging(schedule_.path, work_))
           return launcher_.blocks(StagedPaths(paths, work_, slab_));
       }
       return launcher_.tasks(paths);
     }
-    if constexpr (!kIsWide<Index>) {
+    if constexpr (kHasPacks) {
       constexpr int kLanes = kPackLanes<Element>;
       if (packs_channels(kLanes)) {
         return launcher_.tasks(SumChannels<Element, Index, kLanes>{grid({kLanes, 1}), operands});
@@ -185,21 +194,8 @@ class SlabLaunch {
   }
 
   template <class Element>
-  void add_up_in_teams(const SumOperands<Element, Index>& operands, Team team) const {
-    constexpr int kLanes = kPackLanes<Element>;
-    if constexpr (!kIsWide<Index>) {
-      if (team.across_channels && packs_channels(kLanes)) {
-        return launcher_.teams(
-            SumBigWindow<Element, Index, kLanes>{grid({kLanes, 1}), operands, team, false});
-      }
-    }
-    launcher_.teams(
-        SumBigWindow<Element, Index, 1>{grid(), operands, team, packs_source_rows(kLanes)});
-  }
-
-  template <class Element>
   void maximum_forward(const Maximum& maximum, Element lowest) const {
-    if constexpr (!kIsWide<Index> && !std::is_integral_v<Element>) {
+    if constexpr (kHasPacks && !std::is_integral_v<Element>) {
       constexpr int kLanes = kPackLanes<Element>;
       if (packs_channels(kLanes)) return maximum_of_packs<kLanes>(maximum, lowest);
     }
@@ -216,7 +212,7 @@ class SlabLaunch {
                                                       Numbering(maximum),
                                                       lowest,
                                                       schedule_.team.value_or(Team{})};
-    if constexpr (!std::is_integral_v<Element>) {
+    if constexpr (kHasTeams && !std::is_integral_v<Element>) {
       if (schedule_.team) return launcher_.teams(body);
     }
     launcher_.tasks(body);

@@ -45,7 +45,7 @@ struct MaximumForward {
   TaskView<int64_t, Index> indices;  // Without data if none are wanted.
   Tables<float, Index> tables;
   Numbering numbering;
-  Element lowest;  // For an integer, that is its sign bit, if it has one.
+  Element lowest;  // An integer's sign bit, or 0 if it has no sign.
   Team team;
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
@@ -70,10 +70,9 @@ struct MaximumForward {
     const Window<Index> window = tables.window(point);
     Partial best = no_winner();
     if (window.empty()) return best;
-    for_each_share(team, member, window, window.width.count,
-                   [&](Index layer, Index row, Index column) {
-                     challenge(best, point, window, layer, row, column);
-                   });
+    for_each_share(team, member, window, [&](Index layer, Index row, Index column) {
+      challenge(best, point, window, layer, row, column);
+    });
     return best;
   }
 

@@ -141,7 +141,7 @@ TaskSchedule::TaskSchedule(const Work& work, const Options& options)
     : work(work),
       path(options.fast_paths && !options.team ? path_of(work) : Path::general),
       team(options.team),
-      wide(options.wide || needs_wide_indices(work)) {
+      wide(options.wide || options.team || needs_wide_indices(work)) {
   const int64_t weight_bytes = size_of(sum_dtype(work.dtype));
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis) {
     layouts[axis] = table_contents(work, path, axis, options);

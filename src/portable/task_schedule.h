@@ -20,7 +20,8 @@ namespace tilefold::portable {
 struct Options {
   bool fast_paths = true;
   bool wide = false;  // 64-bit indices, even where 32 would do.
-  // Needs floats, and a forward maximum or a weighted sum whose maps have uniform runs.
+  // Needs a device, floats, and a forward maximum or a weighted sum whose maps have uniform runs.
+  // Teams always take 64-bit indices.
   std::optional<Team> team{};
   // For one axis's runs and weights, and as much again for its normalizers.
   int64_t table_budget = int64_t{1} << 20;

@@ -17,26 +17,27 @@ inline constexpr int kWarpThreads = 32;
 
 struct Team {
   int members = 1;  // A power of two, up to `kBlockThreads`.
-  // Adjacent threads take adjacent channels of one tap, and not adjacent groups of a row.
+  // Adjacent threads take adjacent channels of one tap, and not adjacent taps of a row.
   bool across_channels = false;
 };
 
-// Each row of a window that is not empty has `groups` groups of taps, which are dealt round the
-// team. Calls `visit(layer, row, group)` for those of one member, in order.
+// The taps of a window that is not empty are dealt round the team. Calls `visit(layer, row,
+// column)` for the taps of one member, in order.
 template <class Index, class Visit>
 TILEFOLD_HOST_DEVICE void for_each_share(Team team, int member, const Window<Index>& window,
-                                         Index groups, const Visit& visit) {
-  const Index rows_a_turn = team.members / groups;
-  const Index groups_a_turn = team.members % groups;
+                                         const Visit& visit) {
+  const Index columns = window.width.count;
+  const Index rows_a_turn = team.members / columns;
+  const Index columns_a_turn = team.members % columns;
   TILEFOLD_KEEP_LOOP
   for (Index layer = 0; layer < window.depth.count; ++layer) {
-    Index group = member % groups;
+    Index column = member % columns;
     TILEFOLD_KEEP_LOOP
-    for (Index row = member / groups; row < window.height.count; row += rows_a_turn) {
-      visit(layer, row, group);
-      group += groups_a_turn;
-      if (group >= groups) {
-        group -= groups;
+    for (Index row = member / columns; row < window.height.count; row += rows_a_turn) {
+      visit(layer, row, column);
+      column += columns_a_turn;
+      if (column >= columns) {
+        column -= columns;
         ++row;
       }
     }

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <limits>
-#include <map>
 
 #include "cpu/kernels/simt_template.h"
 #include "plan/cache.h"
@@ -211,73 +210,25 @@ Platform h100() {
   return Platform("cuda", {{"cores", int64_t{132}}, {"threads_per_core", int64_t{2048}}});
 }
 
-TEST(Teams, MatchTheReferenceAsTheCudaPolicyFormsThem) {
-  Random random(4);
-  std::map<int64_t, int> sizes;
-  for (const Problem& problem : long_window_problems()) {
-    if (admitting(problem, h100(), {"big_window"}).empty()) continue;
-    const Plan plan = make_plan(problem, h100(), "big_window");
-    const int64_t members = std::get<int64_t>(fact(plan, "threads_per_task"));
-    ++sizes[members];
-    const portable::Team team{static_cast<int>(members), problem.layout == Layout::channels_last};
-    Example dense(problem);
-    EXPECT_EQ(checked_bits(dense, problem, {.team = team}),
-              checked_bits(dense, problem, {.wide = true, .team = team}))
-        << notation(problem);
-    Example ties(problem, {.values = Values::ties});
-    checked_bits(ties, problem, {.team = team});
-    Example special(problem, {.values = Values::special});
-    checked_bits(special, problem, {.team = team});
-    Example any(problem, random_trial(problem, random));
-    checked_bits(any, problem, {.team = team, .table_budget = 50});
-  }
-  EXPECT_GT(sizes[32], 0);
-  EXPECT_GT(sizes[256], 0);
-}
-
-TEST(Teams, TakeAnyWindowsWithAnyNumberOfMembers) {
-  Random random(5);
-  for (int round = 0; round < 500; ++round) {
-    const Family family =
-        random.pick({Family::avg_pool, Family::max_pool, Family::adaptive_max_pool});
-    Problem problem = random_problem(family, random);
-    problem.direction = Direction::forward;
-    if (!is_float(problem.dtype) || make_work(problem).result_elements() == 0) continue;
-    Example example(problem, random_trial(problem, random));
-    const portable::Team team{random.pick({1, 2, 8, 32}), random.one_in(2)};
-    checked_bits(example, problem, {.team = team});
-  }
-}
-
 int64_t threads_of(const Plan& plan) { return std::get<int64_t>(fact(plan, "threads_per_task")); }
 
-TEST(CudaPolicy, SizesTheGeneralTeamsAndSaysWhyItHasNone) {
-  const auto plan = [](const Operator& op, const Shape& shape, Layout layout = {}) {
-    return make_plan({op, shape, DType::float32, layout}, h100(), "big_window");
-  };
-  const auto refused = [](const Problem& problem, std::string_view reason) {
-    try {
-      make_plan(problem, h100(), "big_window");
-      return false;
-    } catch (const std::invalid_argument& error) {
-      return std::string_view(error.what()).find(reason) != std::string::npos;
-    }
+TEST(CudaPolicy, GivesLongWindowsOfEqualWeightsATeamInTheGeneralBodies) {
+  const auto threads = [](const Problem& problem) {
+    return threads_of(make_plan(problem, h100(), "simt"));
   };
   const AdaptiveAvgPool global{{1, 1}};
-  EXPECT_EQ(threads_of(plan(global, {64, 256, 56, 56})), 32);
-  EXPECT_EQ(threads_of(plan(global, {2, 256, 56, 56})), 256);
-  EXPECT_EQ(threads_of(plan(global, {2, 256, 56, 56}, Layout::channels_last)), 32);
-  EXPECT_TRUE(refused({global, {64, 2048, 7, 7}}, "needs 128 taps"));
+  EXPECT_EQ(threads({global, {64, 256, 56, 56}}), 32);
+  EXPECT_EQ(threads({global, {2, 256, 56, 56}}), 256);
+  EXPECT_EQ(threads({global, {2, 256, 56, 56}, DType::float64, Layout::channels_last}), 64);
+  EXPECT_EQ(threads({global, {64, 2048, 7, 7}}), 1);
   const AdaptiveMaxPool largest{{1, 1}};
-  EXPECT_EQ(threads_of(plan(largest, {2, 8, 56, 56})), 256);
-  EXPECT_TRUE(refused({largest, {2, 8, 56, 56}, DType::int8}, "floats"));
-  EXPECT_TRUE(
-      refused({.op = largest, .input_shape = {2, 8, 56, 56}, .direction = Direction::backward},
-              "only forward"));
-  EXPECT_TRUE(
-      refused({AvgPool{.kernel_size = {13, 13}, .stride = 1}, {8, 64, 56, 56}}, "already fill"));
+  EXPECT_EQ(threads({largest, {2, 8, 56, 56}}), 256);
+  EXPECT_EQ(threads({largest, {2, 8, 56, 56}, DType::int8}), 1);
+  EXPECT_EQ(
+      threads({.op = largest, .input_shape = {2, 8, 56, 56}, .direction = Direction::backward}), 1);
+  EXPECT_EQ(threads({AvgPool{.kernel_size = {13, 13}, .stride = 1}, {8, 64, 56, 56}}), 1);
   const Interpolate thumbnail{.size = {2, 2}, .mode = Mode::bilinear, .antialias = true};
-  EXPECT_TRUE(refused({thumbnail, {1, 3, 99, 99}}, "equal weights"));
+  EXPECT_EQ(threads({thumbnail, {1, 3, 99, 99}}), 1);
 }
 
 TEST(CudaPolicy, GivesEachClassOfCallsItsTemplate) {
@@ -296,7 +247,7 @@ TEST(CudaPolicy, GivesEachClassOfCallsItsTemplate) {
                     .input_shape = {1, 3, 4, 4},
                     .direction = Direction::backward}),
             "teams");
-  EXPECT_EQ(chosen({global, shape, DType::float64}), "big_window");
+  EXPECT_EQ(chosen({global, shape, DType::float64}), "simt");
   EXPECT_EQ(chosen({MaxPool{.kernel_size = {2, 2}, .dilation = 2}, shape}), "simt");
 }
 

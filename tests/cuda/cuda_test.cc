@@ -12,7 +12,9 @@
 #include <thread>
 #include <vector>
 
+#include "cuda/workspace.h"
 #include "device_call.h"
+#include "plan/backends.h"
 #include "simt_problems.h"
 
 namespace tilefold::test {
@@ -136,8 +138,7 @@ TEST(Cuda, RunsEveryFastPath) {
 TEST(Cuda, RunsPacksAndTeamsWithTheSameBitsAtAnyAlignment) {
   for (const std::vector<Problem>& problems : {packed_problems(), long_window_problems()}) {
     for (const Problem& problem : problems) {
-      const std::string_view name =
-          admitting(problem, Platform("cuda"), {"big_window", "simt"}).front();
+      const std::string_view name = "simt";
       DeviceRun aligned(problem, {}, name);
       DeviceRun misaligned(problem,
                            {.source = {.misaligned = true}, .result = {.misaligned = true}}, name);
@@ -202,9 +203,34 @@ TEST(Cuda, RefusesAWorkspaceThatIsTooSmall) {
   DeviceRun run({AvgPool{.kernel_size = {2, 2}}, {1, 2, 4, 4}});
   --run.options.workspace_bytes;
   EXPECT_THROW(run.plan.run(run.operands, run.options), std::invalid_argument);
-  EXPECT_THROW(run.plan.run(run.operands), std::invalid_argument);
   run.fetch();
   EXPECT_TRUE(run.example.result().is_erased());
+}
+
+TEST(Cuda, NeedsAWorkspaceOnlyForARunThatUsesIt) {
+  for (const int64_t width : {kCarriedWidth, kKeptWidth}) {
+    DeviceRun usual(resize_to(width));
+    EXPECT_EQ(fact(usual.plan, "always_needs_workspace"), Fact::Value(false));
+    usual.options = {.stream = usual.stream};
+    EXPECT_TRUE(usual.check());
+
+    DeviceRun misaligned(resize_to(width), {.source = {.misaligned = true}});
+    EXPECT_THROW(misaligned.plan.run(misaligned.operands, {.stream = misaligned.stream}),
+                 cuda::MissingWorkspace);
+    misaligned.fetch();
+    EXPECT_TRUE(misaligned.example.result().is_erased());
+  }
+}
+
+TEST(Cuda, PlansEachDeviceWithItsOwnFigures) {
+  int devices = 0;
+  must(cudaGetDeviceCount(&devices));
+  for (int index = 0; index < devices; ++index) {
+    cudaDeviceProp properties{};
+    must(cudaGetDeviceProperties(&properties, index));
+    EXPECT_EQ(platform_of_gpu({Device::Kind::cuda, index}).figure("cores"),
+              Fact::Value(int64_t{properties.multiProcessorCount}));
+  }
 }
 
 TEST(Cuda, RunsOnTheOperandsDeviceAndKeepsTheCurrentOne) {

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -38,7 +39,13 @@ def test_planning_needs_no_gpu():
     facts = plan.to_dict()
     assert (facts["template"], facts["path"], facts["index_bits"]) == ("simt", "segments", 32)
     assert facts["platform"]["cores"] > 0
-    assert facts["refusals"]["big_window"] in plan.explain()
+    assert facts["refusals"]["teams"] in plan.explain()
+
+
+def test_a_stored_plan_that_forces_the_removed_big_window_still_loads():
+    options = {"platform": "cuda", "template": "big_window", "output_size": (1, 1)}
+    plan = pickle.loads(pickle.dumps(tilefold.plan("adaptive_avg_pool", (2, 8, 56, 56), **options)))
+    assert (plan.template, plan.to_dict()["threads_per_task"]) == ("simt", 256)
 
 
 def test_a_cuda_plan_refuses_host_arrays():
@@ -71,12 +78,53 @@ def test_a_device_call_asks_the_arrays_library_and_says_why_it_cannot_run(mock_c
     causes = "built without CUDA|no CUDA driver|cudaError"
     with pytest.raises(RuntimeError, match=f"avg_pool: cannot run on cuda:4096: .*({causes})"):
         tilefold.avg_pool(x, 2)
-    _, result_bytes, workspace_bytes = (call.args[0] for call in mock_cupy.cuda.alloc.mock_calls)
-    plan = tilefold.plan("avg_pool", x.shape, platform="cuda", kernel_size=2)
+    _, result_bytes = (call.args[0] for call in mock_cupy.cuda.alloc.mock_calls)
     assert result_bytes == 2 * 2 * 3 * 4
-    assert workspace_bytes >= plan.to_dict()["table_bytes"]
     mock_cupy.cuda.get_current_stream.assert_called_once()
     assert x.device.__enter__.call_count == 2
+
+
+def test_a_call_that_needs_a_workspace_takes_it_from_the_arrays_allocator(mock_cupy):
+    x = mock_cupy.ndarray((1, 1, 4), "float32")
+    options = {"size": (1_000_000,), "mode": "linear"}
+    with pytest.raises(RuntimeError, match="cannot run on cuda:4096"):
+        tilefold.interpolate(x, **options)
+    plan = tilefold.plan("interpolate", x.shape, platform="cuda", **options)
+    assert mock_cupy.cuda.alloc.call_count == 3
+    assert mock_cupy.cuda.alloc.call_args.args[0] >= plan.to_dict()["table_bytes"]
+
+
+class Foreign:
+    """An empty array of another library, on a GPU that does not exist."""
+
+    def __init__(self, device_type):
+        self.device = (device_type, 4096)
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, **_):
+        capsule = np.empty((0, 2, 4, 6), np.float32).__dlpack__()
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.device  # It follows `data`.
+        return capsule
+
+
+def test_a_foreign_array_is_imported_on_its_own_device_and_waited_for(mock_cupy, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch")
+    x = mock_cupy.from_dlpack.return_value = mock_cupy.ndarray((0, 2, 4, 6), "float32")
+    synchronize = mock_cupy.cuda.get_current_stream.return_value.synchronize
+    tilefold.avg_pool(x, (2, 2))
+    synchronize.assert_not_called()
+    tilefold.avg_pool(Foreign(device_type=2), (2, 2))
+    mock_cupy.cuda.Device.assert_called_once_with(4096)
+    synchronize.assert_called_once()
+
+
+def test_a_foreign_array_in_managed_memory_is_refused():
+    with pytest.raises(TypeError, match="x is in CUDA's managed memory"):
+        tilefold.avg_pool(Foreign(device_type=13), (2, 2))
 
 
 def test_operands_on_different_devices_are_refused(mock_cupy):
@@ -164,8 +212,6 @@ def test_a_thread_without_a_context_is_left_without_one():
     x = draw(2, 3, 8, 10).cuda()
     y = tilefold.avg_pool(x, 2)
     out = torch.zeros_like(y)
-    # With this in PyTorch's cache, taking a workspace there calls no function of CUDA's.
-    tilefold.avg_pool(x, 2, out=torch.zeros_like(y))
 
     def context_after_a_call():
         tilefold.avg_pool(x, 2, out=out)

@@ -1,6 +1,5 @@
 #include "cpu/kernels/simt_template.h"
 
-#include <array>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -28,19 +27,6 @@ class HostLauncher {
   void tasks(const Body& body) const {
     cpu::parallel_for(body.grid.tasks(), cores_, options_,
                       [&body](Range tasks) { run_tasks(body, tasks); });
-  }
-
-  // A block at a time, with its threads seated and its sums merged as on a device.
-  template <class Body>
-  void teams(const Body& body) const {
-    cpu::parallel_for(team_blocks(body), cores_, options_, [&](Range range) {
-      std::array<typename Body::Partial, kBlockThreads> partials{};
-      for (int64_t block = range.begin; block < range.end; ++block) {
-        run_block(body, block, partials.data(), [](const auto& step) {
-          for (int thread = 0; thread < kBlockThreads; ++thread) step(thread);
-        });
-      }
-    });
   }
 
  private:

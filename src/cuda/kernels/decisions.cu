@@ -39,20 +39,22 @@ void run_decision(const DecisionProgram& program, const Buffers& buffers, const 
 }  // namespace
 
 void launch_decision(const DecisionProgram& program, KeptTables* kept, const Buffers& buffers,
-                     std::byte* workspace, void* stream) {
+                     const Workspace& workspace, void* stream) {
   const DeviceLauncher launcher{program.work.operator_name, buffers.device.index,
                                 static_cast<cudaStream_t>(stream)};
   const DeviceScope scope(launcher);
+  std::byte* const scratch =
+      program.scratch_bytes > 0 ? workspace.at(program.table_bytes) : nullptr;
   const auto fill = [&](std::byte* tables) {
     fill_listed_axes(program, tables, launcher);
     if (program.cells) fill_cell_axes(program, tables, launcher);
   };
   const auto run = [&](const std::byte* tables) {
-    run_decision(program, buffers, tables, workspace + program.table_bytes, launcher);
+    run_decision(program, buffers, tables, scratch, launcher);
   };
   if (use_kept_tables(kept, launcher, scope, std::cref(fill), std::cref(run))) return;
-  fill(workspace);
-  run(workspace);
+  fill(workspace.at(0));
+  run(workspace.at(0));
 }
 
 }  // namespace tilefold::cuda
