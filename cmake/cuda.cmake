@@ -29,7 +29,8 @@ endif()
 
 # An object library keeps the CUDA language, and its flags, from whoever links tilefold.
 add_library(tilefold_cuda OBJECT src/cuda/runtime.cu src/cuda/tasks.cu
-  src/cuda/kernels/decisions.cu src/cuda/lanes_bfloat16.cu src/cuda/lanes_float16.cu
+  src/cuda/kernels/decisions.cu src/cuda/kernels/photographs.cu
+  src/cuda/lanes_bfloat16.cu src/cuda/lanes_float16.cu
   src/cuda/lanes_float32.cu)
 target_include_directories(tilefold_cuda PRIVATE include src)
 # CMake 3.25.2 is the first that knows nvcc's -std=c++20. Contraction is off as on the host.

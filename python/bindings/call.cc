@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "cpu/engine/openmp.h"
 #include "cpu/engine/threads.h"
+#include "cuda/image_batch.h"
 #include "devices.h"
 #include "dlpack.h"
 #include "interpreter.h"
@@ -389,14 +390,20 @@ nb::object run_together(const nb::list& calls) {
     if (image->opaque || image->view.dtype != DType::uint8)
       fail<TypeError>(subject, "takes uint8 pixels, but image {} has the type {}", images.size(),
                       nb::str(nb::handle(image->element_type)).c_str());
-    if (image->view.device.kind != Device::Kind::cpu)
-      fail(subject, "runs only on the CPU, but image {} is on a GPU", images.size());
+    if (!images.empty() && image->view.device != images.front().image.view.device)
+      fail(subject, "image {} is on another device than image 0", images.size());
     images.push_back({plan, std::move(*image), std::move(*out)});
   }
   if (images.empty()) return nb::none();
 
-  const RunOptions all{.threads = images.front().image.library->threads()};
-  {
+  const ReadArray& first = images.front().image;
+  const RunOptions all{.threads = first.library->threads()};
+  if (first.view.device.kind == Device::Kind::cuda) {
+    cuda::ImageBatch batch;
+    for (const ImageCall& call : images) batch.add(call.plan, call.image.view, call.out.view);
+    run_on_gpu(first, batch.workspace_bytes(), true,
+               [&](const RunOptions& options) { batch.run(options); });
+  } else {
     const ReleasedInterpreter released;
     const auto run_some = [&](Range some, const RunOptions& options) {
       for (const ImageCall& call : std::span(images).subspan(some.begin, some.size()))

@@ -39,7 +39,7 @@ def workspace(array: Any, size: int) -> tuple[int, object]:
 
 
 def import_array(foreign: Any, device: int) -> Any:
-    """Another library's array as PyTorch's or CuPy's, since a run needs a stream and an allocator."""
+    """A foreign array as PyTorch's or CuPy's, since a run needs a stream and an allocator."""
     if torch := sys.modules.get("torch"):
         return torch.from_dlpack(foreign)
     cupy = importlib.import_module("cupy")

@@ -101,7 +101,8 @@ def preprocess(
     and last a pixel becomes `(pixel / 255 - mean) / std`. `box` and `flip` may have a value for
     each image. PIL images become RGB, and their 16-bit samples are scaled to 8 bits.
 
-    The batch is a tensor for tensors, and else a NumPy array. `layout` is its order in memory.
+    The batch is a tensor for tensors, on their device, and else a NumPy array. `layout` is its
+    order in memory.
     """
     sources = _sources(images, channel_axis)
     if not sources:
@@ -110,10 +111,12 @@ def preprocess(
     boxes = _for_each("box", box, has_boxes, len(sources))
     flips = _for_each("flip", flip, _is_list(flip), len(sources))
     dtype, plans = dtype_name(dtype), []
+    platform = _core.Platform("cuda", {}) if _are_on_gpu(sources) else None
     for source, part, mirror in zip(sources, boxes, flips, strict=True):
         steps = (size, mode, shorter_side, part, crop, pad, mirror, like, antialias, mean, std)
         shape = (3, source.height, source.width) if _pillow.is_image(source) else source.shape
-        plans.append(_core.Plan(_core.operator("preprocess", *steps), shape, dtype, layout))
+        operator = _core.operator("preprocess", *steps)
+        plans.append(_core.Plan(operator, shape, dtype, layout, False, platform))
 
     shape = _batch_shape(plans)
     if out is None:
@@ -164,6 +167,16 @@ def _is_list(value: Any) -> bool:
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _are_on_gpu(sources: list[Any]) -> bool:
+    on_gpu = [getattr(source, "is_cuda", False) for source in sources]
+    if any(on_gpu) and not all(on_gpu):
+        raise ValueError(
+            f"preprocess: image {on_gpu.index(True)} is on a GPU, but image {on_gpu.index(False)} "
+            "is not; put all on one device"
+        )
+    return on_gpu[0]
 
 
 def _as_numpy(name: str, array: Any) -> Any:
@@ -230,7 +243,8 @@ def empty_result(sources: list[Any], shape: Shape, dtype: str, last_axis: int | 
     axes = sorted(range(len(shape)), key=lambda axis: axis == last_axis)
     if all(map(_is_tensor, sources)):
         torch = sys.modules["torch"]
-        tensor = torch.empty_permuted(shape, axes, dtype=getattr(torch, dtype), device="cpu")
+        device = sources[0].device if sources and sources[0].is_cuda else "cpu"
+        tensor = torch.empty_permuted(shape, axes, dtype=getattr(torch, dtype), device=device)
         _core.advise_huge_pages(tensor)
         return tensor
     if dtype == "bfloat16":

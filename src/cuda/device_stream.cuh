@@ -74,11 +74,8 @@ class DeviceStream final : public Stream {
 inline bool use_kept_tables(KeptTables* kept, const DeviceLauncher& launcher,
                             const DeviceScope& scope, const KeptTables::Kernels& fill,
                             const KeptTables::Kernels& run) {
-  if (kept == nullptr) return false;
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  launcher.check(cudaStreamIsCapturing(launcher.stream, &capture));
   // A graph may outlive the plan, so a graph must not read the plan's memory.
-  return capture == cudaStreamCaptureStatusNone &&
+  return kept != nullptr && !launcher.is_captured() &&
          kept->use(DeviceStream(launcher, scope.context_id(launcher)), fill, run);
 }
 

@@ -64,6 +64,13 @@ struct DeviceLauncher {
 
   void check(cudaError_t status) const { cuda::check(status, operator_name, device); }
 
+  // Whether the stream's work goes into a graph.
+  bool is_captured() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream, &status));
+    return status != cudaStreamCaptureStatusNone;
+  }
+
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, int shared_bytes,
               const std::type_identity_t<Parameters>&... arguments) const {

@@ -1,4 +1,5 @@
 // runtime.h for a build without nvcc.
+#include "cuda/image_batch.h"
 #include "cuda/runtime.h"
 #include "ops/messages.h"
 
@@ -26,6 +27,10 @@ void launch(const Job& job, const Buffers& buffers, const Workspace& /*workspace
 void launch_decision(const DecisionProgram& program, KeptTables* /*kept*/, const Buffers& buffers,
                      const Workspace& /*workspace*/, void* /*stream*/) {
   require_device(program.work.operator_name, buffers.device.index);
+}
+
+void launch_images(const ImageBatch& batch, std::byte* /*workspace*/, void* /*stream*/) {
+  require_device(batch.operator_name, batch.device.index);
 }
 
 }  // namespace tilefold::cuda

@@ -9,6 +9,7 @@
 
 #include "cuda/decision_program.h"
 #include "cuda/device_kernel.h"
+#include "cuda/image_batch.h"
 #include "cuda/runtime.h"
 #include "ops/messages.h"
 #include "ops/overloaded.h"
@@ -139,6 +140,8 @@ constexpr std::array kDecisionTemplates{
     Template{"cells", admit_cells},
     Template{"simt", admit_plain_decision, Template::Standing::plain}};
 
+constexpr std::array kImageTemplates{Template{"fixed_point", admit_image}};
+
 // Throws for work that has none.
 std::span<const Template> templates_for(const Work& work, bool is_forced) {
   using Templates = std::span<const Template>;
@@ -158,9 +161,7 @@ std::span<const Template> templates_for(const Work& work, bool is_forced) {
                         "has no CUDA plan; take the products with cuBLAS or cuDNN, and then run "
                         "interpolate_taps");
                  },
-                 [&](const ImageResize&) -> Templates {
-                   fail(name, "runs only on the CPU; interpolate takes uint8 on CUDA too");
-                 },
+                 [](const ImageResize&) { return Templates(kImageTemplates); },
                  [&](const Warping&) -> Templates { fail(name, "runs only on the CPU"); }},
       work.kind);
 }

@@ -47,4 +47,7 @@ void launch(const Job& job, const Buffers& buffers, const Workspace& workspace, 
 void launch_decision(const DecisionProgram& program, KeptTables* kept, const Buffers& buffers,
                      const Workspace& workspace, void* stream);
 
+class ImageBatch;
+void launch_images(const ImageBatch& batch, std::byte* workspace, void* stream);
+
 }  // namespace tilefold::cuda

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import tilefold
+from tilefold import _core
 
 needs_gpu = pytest.mark.skipif(
     not torch.cuda.is_available() and "TILEFOLD_REQUIRE_GPU" not in os.environ,
@@ -127,6 +128,21 @@ def test_a_foreign_array_in_managed_memory_is_refused():
         tilefold.avg_pool(Foreign(device_type=13), (2, 2))
 
 
+def test_photographs_on_a_gpu_reach_its_launch(mock_cupy):
+    image = mock_cupy.ndarray((3, 40, 60), "uint8")
+    with pytest.raises(RuntimeError, match="resize_image: cannot run on cuda:4096"):
+        tilefold.resize_image(image, (8, 8), channel_axis=0)
+
+    steps = _core.operator("preprocess", (8, 8))
+    plan = _core.Plan(steps, image.shape, "float32", None, False, _core.Platform("cuda", {}))
+    calls = [(plan, image, mock_cupy.ndarray((3, 8, 8), "float32")) for _ in range(2)]
+    with pytest.raises(RuntimeError, match="preprocess: cannot run on cuda:4096"):
+        _core.run_together(calls)
+    elsewhere = mock_cupy.ndarray(image.shape, "uint8", device=4097)
+    with pytest.raises(ValueError, match="image 1 is on another device"):
+        _core.run_together([calls[0], (plan, elsewhere, calls[1][2])])
+
+
 def test_operands_on_different_devices_are_refused(mock_cupy):
     x = mock_cupy.ndarray((1, 2, 4, 6), "float32")
     with pytest.raises(ValueError, match="on cuda:4097, but the input is on cuda:4096"):
@@ -153,6 +169,18 @@ def test_sums_match_the_cpu_and_repeat_their_bits(name, arguments, dtype, layout
     gradient = backward(y.cuda(), x.shape, **arguments)
     torch.testing.assert_close(gradient.cpu(), backward(y, x.shape, **arguments))
     assert torch.equal(gradient, backward(y.cuda(), x.shape, **arguments))
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "lanczos"])
+def test_photographs_have_the_bits_of_the_cpu(mode):
+    images = [(255 * draw(*size, 3)).byte() for size in [(1080, 1920), (37, 500), (640, 48)]]
+    steps = {"shorter_side": 64, "crop": 56, "mode": mode, "mean": 0.45, "std": 0.225}
+    batch = tilefold.preprocess([image.cuda() for image in images], **steps)
+    assert batch.is_cuda
+    assert torch.equal(batch.cpu(), tilefold.preprocess(images, **steps))
+    resized = tilefold.resize_image(images[0].cuda(), (224, 224), mode)
+    assert torch.equal(resized.cpu(), tilefold.resize_image(images[0], (224, 224), mode))
 
 
 @needs_gpu

@@ -211,6 +211,16 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpy
   if (bytes > 0) std::memcpy(to, from, bytes);
   return cudaSuccess;
 }
+// Only from pageable memory, which CUDA reads at once, but which a graph would read too late.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  if (stream_of(stream).capture != nullptr) return cudaErrorStreamCaptureUnsupported;
+  const auto* const first = static_cast<const std::byte*>(from);
+  stream_of(stream).queue([to, staged = std::vector(first, first + bytes)] {
+    std::memcpy(to, staged.data(), staged.size());
+  });
+  return cudaSuccess;
+}
 cudaError_t cudaMemsetAsync(void* memory, int byte, std::size_t bytes, cudaStream_t stream) {
   stream_of(stream).queue([=] { std::memset(memory, byte, bytes); });
   return cudaSuccess;
