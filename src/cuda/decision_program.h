@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "ops/work.h"
-#include "plan/policy.h"
 
 namespace tilefold::cuda {
 
@@ -70,8 +69,5 @@ struct DecisionProgram {
   int64_t table_bytes = 0;
   int64_t scratch_bytes = 0;
 };
-
-Admission admit_cells(const Request& request);
-Admission admit_plain_decision(const Request& request);
 
 }  // namespace tilefold::cuda

@@ -12,6 +12,11 @@
 
 namespace tilefold::cuda {
 
+// These stand apart from their programs, whose headers nvcc reads: nvcc cannot compile fmt.
+Admission admit_cells(const Request& request);
+Admission admit_plain_decision(const Request& request);
+Admission admit_image(const Request& request);
+
 inline int64_t device_threads(const Request& request) {
   return saturating_product(integer_figure(request.platform, "cores"),
                             integer_figure(request.platform, "threads_per_core"));

@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "plan/policy.h"
+#include "plan/kernel.h"
 #include "portable/any_tensor.h"
 
 namespace tilefold::cuda {
@@ -71,7 +71,5 @@ class ImageBatch {
   std::map<std::shared_ptr<const ImageKernel>, int64_t> tables_at_;
   int64_t middle_words_ = 0;
 };
-
-Admission admit_image(const Request& request);
 
 }  // namespace tilefold::cuda

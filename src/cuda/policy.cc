@@ -7,9 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "cuda/decision_program.h"
 #include "cuda/device_kernel.h"
-#include "cuda/image_batch.h"
 #include "cuda/runtime.h"
 #include "ops/messages.h"
 #include "ops/overloaded.h"
@@ -121,8 +119,12 @@ std::optional<portable::Team> team_for(const Request& request) {
   return {{static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(members))), true}};
 }
 
+// A team replaces a fast path, unless the template is forced, which is how a caller asks for the
+// paths.
+template <bool kForced>
 Admission admit_simt(const Request& request) {
-  const std::optional<portable::Team> team = team_for(request);
+  const bool keeps_path = kForced && portable::path_of(request.work) != portable::Path::general;
+  const std::optional<portable::Team> team = keeps_path ? std::nullopt : team_for(request);
   const portable::TaskSchedule schedule(request.work, {.team = team});
   std::vector<Fact> facts = schedule.facts();
   facts.push_back({"block_threads", int64_t{kBlockThreads}});
@@ -134,7 +136,7 @@ template <bool kForced>
 constexpr std::array kTemplates{Template{"columns", admit_lanes<lanes::offer_columns, kForced>},
                                 Template{"tiles", admit_lanes<lanes::offer_tiles, kForced>},
                                 Template{"teams", admit_lanes<lanes::offer_teams, kForced>},
-                                Template{"simt", admit_simt, Template::Standing::plain}};
+                                Template{"simt", admit_simt<kForced>, Template::Standing::plain}};
 
 constexpr std::array kDecisionTemplates{
     Template{"cells", admit_cells},

@@ -9,6 +9,8 @@ else()
   add_executable(cuda_test ${test_sources})
   target_link_libraries(cuda_test PRIVATE tilefold_test_support CUDA::cudart_static)
   target_compile_options(cuda_test PRIVATE -O0)
+  # clang-tidy reads these sources as `cuda_host_test` compiles them, and once is enough.
+  set_target_properties(cuda_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_test(NAME cuda_test COMMAND cuda_test --gtest_brief=1)
 endif()
 set_tests_properties(cuda_test PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED ] (no GPU|built without)")

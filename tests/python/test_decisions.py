@@ -378,7 +378,7 @@ def test_plans_run_explain_and_pickle():
     for name in ("argmax", "threshold", "cross_entropy"):
         assert (
             tilefold.plan(f"interpolate_{name}", X.shape, platform="cuda", size=8).template
-            == "simt"
+            == "cells"
         )
 
 

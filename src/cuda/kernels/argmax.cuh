@@ -6,7 +6,7 @@
 namespace tilefold::cuda {
 
 template <class Element>
-__global__ void __launch_bounds__(kCellThreads, 6)
+__global__ void __launch_bounds__(kCellThreads, 4)
     argmax_of_cells(const __grid_constant__ Bands bands, const __grid_constant__ AnyTensor result) {
   bands.for_each<Element>([&](const Band<Element>& band) {
     std::array<float, kBandRows> best;

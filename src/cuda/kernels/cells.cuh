@@ -157,9 +157,8 @@ class Cell {
  private:
   __device__ Corners load(int offset) const {
     const auto at = [&](const std::byte* corner) {
-      const Element* const score = reinterpret_cast<const Element*>(corner) + offset;
       return portable::to_sum(
-          portable::read_only<Element>(reinterpret_cast<const std::byte*>(score)));
+          portable::read_only<Element>(corner + int64_t{offset} * int64_t{sizeof(Element)}));
     };
     return {at(corners_[0]), at(corners_[1]), at(corners_[2]), at(corners_[3])};
   }

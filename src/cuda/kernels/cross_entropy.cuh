@@ -106,7 +106,7 @@ struct LossPass {
 };
 
 template <class Element>
-__global__ void __launch_bounds__(kCellThreads, 5)
+__global__ void __launch_bounds__(kCellThreads, 4)
     losses_of_cells(const __grid_constant__ Bands bands, const __grid_constant__ LossPass pass) {
   using Goal = LossPass::Goal;
   const LossCall& call = pass.call;

@@ -92,7 +92,7 @@ constexpr int kStagedPitch = kStagedInputs + 1;
 constexpr int kImageWarps = kImageThreads / kImageTile;
 
 // A warp's lanes are 32 lines at one position, so they share their weights.
-__global__ void __launch_bounds__(kImageThreads, 3) resize_lines(const ImageCall call) {
+__global__ void __launch_bounds__(kImageThreads, 2) resize_lines(const ImageCall call) {
   constexpr int kTurns = kImageTile / kImageWarps;
   auto* const staged = reinterpret_cast<Pixel*>(shared_memory);
   const ImageJob& job = call.job_of_block(0);

@@ -9,7 +9,7 @@ namespace tilefold::cuda {
 
 // A thread takes every `groups`th channel.
 template <class Element>
-__global__ void __launch_bounds__(kCellThreads, 6)
+__global__ void __launch_bounds__(kCellThreads, 4)
     threshold_of_cells(const __grid_constant__ Bands bands,
                        const __grid_constant__ AnyTensor result, int groups, float cutoff) {
   bands.for_each<Element>([&](const Band<Element>& band) {

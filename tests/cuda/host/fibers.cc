@@ -3,7 +3,6 @@
 
 #include "fibers.h"
 
-#include <sanitizer/asan_interface.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -17,6 +16,8 @@
 #include <random>
 #include <span>
 #include <vector>
+
+#include "poison.h"
 
 namespace {
 constexpr std::size_t kGuardBytes = 256;

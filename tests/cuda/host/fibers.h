@@ -10,7 +10,7 @@
 struct dim3 {
   unsigned x, y, z;
   // NOLINTNEXTLINE(google-explicit-constructor): as in CUDA.
-  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) noexcept : x(x), y(y), z(z) {}
 };
 struct alignas(16) uint4 {
   unsigned x, y, z, w;

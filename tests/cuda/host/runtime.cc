@@ -3,11 +3,11 @@
 // Queued work runs only when something waits for it, but memory is freed as early as its stream
 // allows. Memory starts as NaNs, ends at a page that faults, and faults once it is freed. Streams
 // never wait for the default stream. One host thread at a time may call this file.
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -18,6 +18,7 @@
 
 #include "cuda.h"
 #include "cuda_runtime.h"
+#include "poison.h"
 
 using Step = std::function<void()>;
 
@@ -86,7 +87,8 @@ std::map<void*, std::span<std::byte>> allocations;
 void release(void* memory) {
   const std::span pages = allocations.at(memory);
   allocations.erase(memory);
-  (void)mmap(pages.data(), pages.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  constexpr int kInPlace = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  if (mmap(pages.data(), pages.size(), PROT_NONE, kInPlace, -1, 0) == MAP_FAILED) std::abort();
 }
 
 template <class Value>
