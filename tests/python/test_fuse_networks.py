@@ -6,6 +6,7 @@ Capturing a graph takes seconds, so most of this is left to `make check-networks
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from fusion_support import always_folding as always_folding
 from fusion_support import assert_agree, captures, rewrites, step
 from fusion_support import fresh_compiler as fresh_compiler
 from tilefold.torch import fuse
+from tilefold.torch._fusion import frames
 from torch_support import fresh_report as fresh_report
 
 
@@ -137,11 +139,16 @@ def test_one_capture_serves_other_sizes_and_batches(name):
     build, (first, *others), _ = NETWORKS[name]
     model = build().eval()
     fast, others = fuse(model), [(1, 1, 32, 48, 64)] if len(first) == 5 else others
-    with torch.no_grad(), captures() as frames:
-        for batch, shape in zip((1, 1, 3, 2), (first, *others, first), strict=False):
-            assert_agree(fast, model, torch.randn(batch, *shape[1:]), tolerance=1e-4)
-            assert rewrites()[0]
-    assert len(frames) == 1
+    with torch.no_grad():
+        fast(torch.randn(1, *first[1:]))
+        # transformers adds hooks under a lock in its first call, which cuts the model into frames.
+        # Those that only pass results on may be converted again, but they hold no graph.
+        with mock.patch.object(frames, "rewrite", wraps=frames.rewrite) as rewrite:
+            for batch, shape in zip((1, 3, 2), (*others, first), strict=False):
+                rewrites()
+                assert_agree(fast, model, torch.randn(batch, *shape[1:]), tolerance=1e-4)
+                assert rewrites()[0]
+    assert not rewrite.called
 
 
 def scores(*shape):
@@ -189,9 +196,9 @@ def test_transformers_post_processing(make, operator):
     fast = fuse(make(package, [(32, 32)])[0])
     for sizes, is_new_batch in (([(32, 32)], True), ([(32, 16)], False), ([(16, 32)] * 2, True)):
         process, arguments = make(package, sizes)
-        with captures() as frames:
+        with captures() as converted:
             results, wanted = (tree_leaves(side(*arguments)) for side in (fast, process))
-        assert is_new_batch or not frames
+        assert is_new_batch or not converted
         for result, expected in zip(results, wanted, strict=True):
             if isinstance(expected, torch.Tensor):
                 # Mask2Former's scores are no whole numbers, so a near tie may go either way.
