@@ -7,6 +7,7 @@
 #   make bench-simt               each fast path of the simt template against its general one
 #   make bench-instructions       what four CUDA calls run for each byte, from the built code
 #   make gpu-check                on a GPU: its tests, compute-sanitizer and the benchmark
+#   make gpu-kit                  an archive that runs those tests and timings with no compiler
 #   make test-sanitized           the kernel tester under ASan and UBSan
 #   make check-all                what is too slow for CI
 
@@ -35,7 +36,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .NOTPARALLEL:
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
-.PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check
+.PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check gpu-kit
 .PHONY: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
 
@@ -94,6 +95,13 @@ bench-simt: configure
 bench-instructions: module
 	$(BIN)/python benchmarks/cuda_instructions.py
 
+# $(call build-for-gpu,Python): that Python needs nanobind and NumPy.
+define build-for-gpu
+cmake -B $(BUILD)/gpu --log-level=WARNING -DTILEFOLD_CUDA=ON -DTILEFOLD_TESTS=ON \
+  -DTILEFOLD_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(1))"
+cmake --build $(BUILD)/gpu --target cuda_test _core
+endef
+
 # A machine with a GPU may have no network, so this installs nothing: see docs/cuda.md.
 # Its toolkit may be another than CI's, and a spill there should not stop the tests.
 gpu-check: export TILEFOLD_REQUIRE_GPU := 1
@@ -101,23 +109,17 @@ gpu-check: export CUDAFLAGS :=
 gpu-check:
 	@command -v nvidia-smi >/dev/null || { echo "gpu-check needs an NVIDIA GPU and its driver"; exit 1; }
 	@command -v compute-sanitizer >/dev/null || { echo "gpu-check needs compute-sanitizer"; exit 1; }
-	nvidia-smi --list-gpus
-	cmake -B $(BUILD)/gpu --log-level=WARNING -DTILEFOLD_CUDA=ON -DTILEFOLD_TESTS=ON \
-	  -DTILEFOLD_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(GPU_PYTHON))"
-	cmake --build $(BUILD)/gpu --target cuda_test _core
-	$(BUILD)/gpu/tests/cuda/cuda_test
-	$(GPU_PYTHON) -m pytest tests/python/test_cuda.py tests/python/test_torch_cuda.py \
-	  tests/python/test_torch_decisions.py::test_on_a_gpu
+	$(call build-for-gpu,$(GPU_PYTHON))
+	scripts/gpu-visit $(GPU_PYTHON) $(BUILD)/gpu/tests/cuda/cuda_test
 	for tool in memcheck racecheck initcheck synccheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BUILD)/gpu/tests/cuda/cuda_test || exit 1; \
 	done
-	mkdir -p out
-	$(GPU_PYTHON) -m tilefold bench benchmarks/model_shapes.csv --platform cuda --min-megabytes 100 \
-	  --operator avg_pool,adaptive_avg_pool,max_pool,adaptive_max_pool,interpolate \
-	  --dtype float32,bfloat16 --budget 0.05 --csv out/gpu.csv $(BENCH)
-	$(GPU_PYTHON) -m tilefold bench benchmarks/decisions.csv --platform cuda \
-	  --dtype float32,bfloat16 --budget 0.05 --csv out/gpu-decisions.csv
-	$(GPU_PYTHON) benchmarks/decoder_layers.py --device cuda --seconds 0.05
+
+gpu-kit: packages .venv/demo.installed
+	$(GPU_PYTHON) -m venv --clear $(BUILD)/gpu-python
+	$(BUILD)/gpu-python/bin/pip install --quiet --disable-pip-version-check nanobind==3.1.0 'numpy>=2'
+	$(call build-for-gpu,$(abspath $(BUILD))/gpu-python/bin/python)
+	scripts/pack-gpu-kit $(BUILD)/gpu-python/bin/python $(BUILD)/gpu/tests/cuda/cuda_test dist
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-asan $(BUILD)-tsan dist out python/tilefold/*.so
