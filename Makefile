@@ -72,6 +72,7 @@ lint: module .venv/develop.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/python scripts/write_stub.py --check
+	$(BIN)/python scripts/write_reference.py --check
 	$(BIN)/mypy
 	$(BIN)/python scripts/check_layers.py
 	cmake -B $(BUILD)/lint --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
@@ -80,6 +81,7 @@ lint: module .venv/develop.installed
 
 format: module .venv/develop.installed
 	$(BIN)/python scripts/write_stub.py
+	$(BIN)/python scripts/write_reference.py
 	$(BIN)/clang-format -i $(SOURCES)
 	$(BIN)/ruff format
 
@@ -102,7 +104,7 @@ cmake -B $(BUILD)/gpu --log-level=WARNING -DTILEFOLD_CUDA=ON -DTILEFOLD_TESTS=ON
 cmake --build $(BUILD)/gpu --target cuda_test _core
 endef
 
-# A machine with a GPU may have no network, so this installs nothing: see docs/cuda.md.
+# A machine with a GPU may have no network, so this installs nothing: see docs/gpu.md.
 # Its toolkit may be another than CI's, and a spill there should not stop the tests.
 gpu-check: export TILEFOLD_REQUIRE_GPU := 1
 gpu-check: export CUDAFLAGS :=

@@ -1,4 +1,4 @@
-"""Scans and rasters of integers, against SciPy, OpenCV and tilefold's own float32."""
+"""Scans, rasters and large windows, against SciPy, OpenCV and tilefold's own float32."""
 
 import argparse
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def compare(job: str, peer: str, theirs: Callable[[], Any], ours: Callable[[], A
     if (difference := np.abs(ours().astype(np.float32) - theirs()).max()) > 1:
         raise SystemExit(f"{job}: off by {difference} from {peer}")
     seconds = time_sides({peer: Side(theirs, pool=peer), "ours": Side(ours)}, budget_seconds=1)
-    times = f"{seconds['ours'] * 1e3:.1f} | {peer} | {seconds[peer] * 1e3:.1f}"
+    times = f"{seconds['ours'] * 1e3:.2f} | {peer} | {seconds[peer] * 1e3:.2f}"
     print(f"| {job} | {times} | {seconds[peer] / seconds['ours']:.2f}x |", flush=True)
 
 
@@ -55,6 +55,19 @@ def main() -> None:
         ):
             linear = partial(tilefold.interpolate, size=to, mode="linear")
             compare(job, "float32", partial(linear, x.astype(np.float32)), partial(linear, x))
+        image = random.random((600, 700), np.float32) * 1000
+        for side in (15, 201):
+            window, ones = (side, side), np.ones((side, side), np.uint8)
+            for job, theirs, pool in (
+                ("maximum", partial(cv2.dilate, image, ones), tilefold.max_pool),
+                (
+                    "mean",
+                    partial(cv2.blur, image, window, borderType=cv2.BORDER_CONSTANT),
+                    tilefold.avg_pool,
+                ),
+            ):
+                ours = partial(pool, image, window, stride=1, padding=side // 2)
+                compare(f"{side}x{side} {job} at stride 1, float32 600x700", "OpenCV", theirs, ours)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Writes the tables of README.md and docs/benchmarks.md, and the chart, from measured rows.
 
-Each file in benchmarks/results is what `tilefold bench --csv` wrote on one kind of machine. A table
-replaces what stands between `<!-- NAME, by write_tables.py -->` and `<!-- end -->`.
+Each file in benchmarks/results is what `tilefold bench --csv` wrote on one kind of machine, and
+each in benchmarks/figures is one table, as CONTRIBUTING.md describes. The text replaces what stands
+between `<!-- NAME, by write_tables.py -->` and `<!-- end -->`.
 """
 
 import csv
@@ -101,7 +102,10 @@ def headline(run: Run) -> str:
         (title, *(run.pair(group, ratio) for ratio in LEADS.values()))
         for group, title in FAMILIES.items()
     ]
-    return f"{table(header, lines)}\n\nThese are the means of {len(run.rows)} rows."
+    machine = as_text(run.setup.partition(";")[0])
+    return (
+        f"{table(header, lines)}\n\nThese are geometric means of {len(run.rows)} rows: {machine}."
+    )
 
 
 def families(run: Run) -> str:
@@ -164,12 +168,41 @@ def section(run: Run) -> str:
     return "\n\n".join(parts)
 
 
-def with_table(page: Path, name: str, text: str) -> str:
-    before, marker, rest = page.read_text().partition(f"<!-- {name}, by write_tables.py -->\n")
-    _, end, after = rest.partition("<!-- end -->")
-    if not end:
-        raise ValueError(f"{page} has no place for the {name}")
-    return f"{before}{marker}\n{text}\n\n{end}{after}"
+def figure(path: Path) -> str:
+    """The cells are Markdown. Rows of several runs get the number of their run."""
+    lines = path.read_text().splitlines()
+    title, *method = (line.removeprefix("#").strip() for line in lines if line.startswith("#"))
+    header, *records = csv.reader(line for line in lines if line and not line.startswith("#"))
+    if header[-2:] != ["machine", "command"]:
+        raise ValueError(f"{path}: the last two columns must be machine and command")
+    machine = command = ""
+    runs: dict[str, int] = {}
+    rows = []
+    for record in records:
+        if len(record) != len(header):
+            raise ValueError(f"{path}: {record} does not have {len(header)} cells")
+        machine, command = record[-2] or machine, record[-1] or command
+        if not (machine and command):
+            raise ValueError(f"{path}: the first row must name its machine and its command")
+        number = runs.setdefault(f"`{command}`: {machine}.", len(runs) + 1)
+        rows.append([*record[:-2], str(number)])
+    if len(runs) == 1:
+        parts = [table(header[:-2], (row[:-1] for row in rows)), *runs]
+    else:
+        origins = "\n".join(f"{number}. {origin}" for origin, number in runs.items())
+        parts = [table([*header[:-2], "Run"], rows), origins]
+    return "\n\n".join(filter(None, (f"## {title}", "\n".join(method), *parts)))
+
+
+def with_tables(page: Path, tables: dict[str, str]) -> str:
+    text = page.read_text()
+    for name, written in tables.items():
+        before, marker, rest = text.partition(f"<!-- {name}, by write_tables.py -->\n")
+        _, end, after = rest.partition("<!-- end -->")
+        if not end:
+            raise ValueError(f"{page} has no place for the {name}")
+        text = f"{before}{marker}\n{written}\n\n{end}{after}"
+    return text
 
 
 def read_runs() -> list[Run]:
@@ -179,9 +212,11 @@ def read_runs() -> list[Run]:
 
 def pages(runs: list[Run]) -> dict[Path, str]:
     readme, benchmarks = ROOT / "README.md", ROOT / "docs/benchmarks.md"
+    figures = "\n\n".join(map(figure, sorted((ROOT / "benchmarks/figures").glob("*.csv"))))
+    model_cases = "\n\n".join(map(section, runs))
     return {
-        readme: with_table(readme, "leads", headline(runs[0])),
-        benchmarks: with_table(benchmarks, "model cases", "\n\n".join(map(section, runs))),
+        readme: with_tables(readme, {"leads": headline(runs[0])}),
+        benchmarks: with_tables(benchmarks, {"figures": figures, "model cases": model_cases}),
     }
 
 

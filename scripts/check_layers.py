@@ -1,4 +1,4 @@
-"""Fails where an include or an import points against the layers of docs/architecture.md."""
+"""Fails where an include or an import points against the layers of CONTRIBUTING.md."""
 
 import ast
 import re

@@ -166,9 +166,9 @@ def test_it_names_the_recipe_for_a_last_resize_and_argmax(ending, is_named):
 
 
 def test_the_recipe_gives_the_whole_models_labels():
-    page = (ROOT / "docs/onnx-folding.md").read_text()
+    page = (ROOT / "docs/recipes.md").read_text()
     (recipe,) = re.findall(
-        r"## Cut before the last resize\n.*?```python\n(.*?)```", page, re.DOTALL
+        r"## An ONNX model cut before its last resize\n.*?```python\n(.*?)```", page, re.DOTALL
     )
     model = make_model(
         "(float[1,3,512,512] image) => (int64[1,512,512] labels)",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 
 import tilefold
 from command_line import ROOT
@@ -50,3 +51,28 @@ def test_the_no_data_recipe_on_every_type(dtype):
     result = names["mean_of_valid"](raster, no_data)
     assert result.dtype == dtype
     np.testing.assert_allclose(result, expected if is_float else np.rint(expected), 1e-3 * is_float)
+
+
+def as_nnunet(volume, size, order, thick_slices):
+    """Its method, in SciPy: scikit-image's `resize` is this zoom, and then a clip."""
+
+    def resized(x, to):
+        zoomed = ndimage.zoom(
+            x, np.divide(to, x.shape), order=order, mode="nearest", grid_mode=True
+        )
+        return zoomed.clip(x.min(), x.max())
+
+    if not thick_slices:
+        return resized(volume, size)
+    nearest = (np.arange(size[0]) + 0.5) * len(volume) / size[0]
+    return np.stack([resized(volume[int(index)], size[1:]) for index in nearest])
+
+
+@pytest.mark.parametrize("thick_slices", [False, True])
+def test_the_nnunet_recipe(thick_slices):
+    names = {"tilefold": tilefold}
+    exec(re.search(r"^def resample.*?(?=^scan =)", RECIPES, re.DOTALL | re.MULTILINE)[0], names)
+    scan, size = np.random.default_rng(0).random((3, 7, 20, 24), np.float32), (12, 31, 19)
+    smooth, linear = ([as_nnunet(x, size, order, thick_slices) for x in scan] for order in (3, 1))
+    np.testing.assert_allclose(names["resample"](scan, size, thick_slices), smooth, atol=1e-5)
+    np.testing.assert_array_equal(names["export"](scan, size, thick_slices), np.argmax(linear, 0))

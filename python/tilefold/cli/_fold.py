@@ -63,7 +63,7 @@ def _describe(report: "Report") -> list[str]:
             printable(
                 f"the model ends in a resize and an ArgMax: it is faster to cut it at {scores} and "
                 'call tilefold.interpolate_argmax; see "Cut before the last resize" in '
-                "docs/onnx-folding.md"
+                "docs/onnx.md"
             )
             for scores in report.final_scores
         ),
