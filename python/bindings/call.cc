@@ -29,7 +29,7 @@ namespace {
 bool huge_pages = true;
 
 // Faulting in a large result a small page at a time can take longer than computing it.
-void advise_huge_pages([[maybe_unused]] const TensorView& fresh) {
+void ask_for_huge_pages([[maybe_unused]] const TensorView& fresh) {
 #ifdef MADV_HUGEPAGE
   constexpr std::size_t kSmallestBytes = std::size_t{4} << 20U;
   std::size_t bytes = size_of(fresh.dtype);
@@ -273,7 +273,7 @@ class CallArrays {
     Array array =
         read_[0].library->allocate(read_[0], result.dtype, axes.to_caller(result.shape),
                                    axes.to_caller(axes.dense_strides(result.shape, layout)));
-    advise_huge_pages(array.view);
+    ask_for_huge_pages(array.view);
     return {std::move(array), {}};
   }
 
@@ -426,7 +426,7 @@ nb::object run_together(const nb::list& calls) {
 
 void advise_huge_pages(nb::handle fresh) {
   if (const auto array = read_array({"tilefold", "a result", fresh}, Access::write))
-    advise_huge_pages(array->view);
+    ask_for_huge_pages(array->view);
 }
 
 void set_huge_pages(bool enabled) { huge_pages = enabled; }
