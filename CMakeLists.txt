@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
-project(tilefold VERSION 0.1.0 LANGUAGES CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(tilefold VERSION ${version} LANGUAGES CXX)
 
 option(TILEFOLD_TESTS "Build the C++ tests" OFF)
 option(TILEFOLD_PYTHON "Build the Python module" OFF)

@@ -3,6 +3,7 @@
 #   make demo [IMAGE=photo.jpg]   run the operators on a photograph; needs no PyTorch
 #   make test                     the C++ and Python tests
 #   make lint                     formatters, linters and mypy
+#   make wheel                    the release's wheels, in dist/; needs micromamba
 #   make bench [BENCH='options']  the model cases against PyTorch, its peers and the floor
 #   make bench-simt               each fast path of the simt template against its general one
 #   make bench-instructions       what four CUDA calls run for each byte, from the built code
@@ -35,7 +36,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 .NOTPARALLEL:
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
-.PHONY: check-all check-install check-wheel check-sdist check-git check-clang check-highway
+.PHONY: wheel check-release check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check gpu-kit
 .PHONY: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
@@ -124,7 +125,7 @@ gpu-kit: packages .venv/demo.installed
 	scripts/pack-gpu-kit $(BUILD)/gpu-python/bin/python $(BUILD)/gpu/tests/cuda/cuda_test dist
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-asan $(BUILD)-tsan dist out python/tilefold/*.so
+	rm -rf $(BUILD) $(BUILD)-wheel $(BUILD)-release $(BUILD)-asan $(BUILD)-tsan dist out python/tilefold/*.so
 
 # Set-up
 
@@ -167,14 +168,27 @@ check-install: module
 	LD_LIBRARY_PATH=$(BUILD)/installed/lib $(BUILD)/example/resize
 	! nm --dynamic --defined-only $(BUILD)/installed/lib/libtilefold_c.so | grep -v ' T tilefold_'
 
-# For ccache to hit, the compiler needs the name that CMake finds by itself, and the build tree the
-# same way to the sources.
+# A wheel for this machine alone. For ccache to hit, the compiler needs the name that CMake finds by
+# itself, and the build tree the same way to the sources.
 check-wheel: module .venv/develop.installed
-	rm -rf $(BUILD)/wheel $(BUILD)-wheel dist/*.whl
+	rm -rf $(BUILD)/wheel $(BUILD)-wheel
 	CXX="$${CXX:-c++}" $(BIN)/python -m build --wheel --no-isolation --outdir $(BUILD)/wheel \
 	  --config-setting build-dir=$(BUILD)-wheel
-	PATH="$(BIN):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
-	$(BIN)/python scripts/check_package.py dist/*.whl
+	PATH="$(BIN):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir $(BUILD)/wheel/repaired \
+	  $(BUILD)/wheel/*.whl
+	$(BIN)/python scripts/check_package.py $(BUILD)/wheel/repaired/*.whl
+
+wheel: packages .venv/release.installed
+	PATH="$(BIN):$$PATH" python scripts/build_wheels.py $(BUILD)-release dist
+
+# The oldest and the newest Python that pyproject.toml declares.
+check-release: wheel
+	micromamba create --yes --quiet --channel conda-forge --prefix $(abspath $(BUILD))-release/python3.15 \
+	  python=3.15
+	$(BIN)/python scripts/check_package.py --with-torch --python $(BUILD)-release/python3.10/bin/python \
+	  dist/*-cp310-*.whl
+	$(BIN)/python scripts/check_package.py --with-torch --python $(BUILD)-release/python3.15/bin/python \
+	  dist/*-abi3-*.whl
 
 check-sdist: packages .venv/develop.installed
 	rm -f dist/*.tar.gz
@@ -186,7 +200,7 @@ check-git: packages .venv/demo.installed
 
 # Too slow for CI
 
-check-all: check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
+check-all: check-release check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
 check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
 check-all: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 

@@ -1,14 +1,16 @@
 # The Python module. A wheel installs it; a development build leaves it in python/tilefold/.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT} NumPy)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_core PRIVATE tilefold tilefold_internal Python::NumPy)
-foreach(target _core nanobind-static)
-  if(TARGET ${target})  # nanobind's has another name for a free-threaded Python.
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
+target_link_libraries(_core PRIVATE tilefold tilefold_internal Python::NumPy
+  ${CMAKE_DL_LIBS})
+foreach(target _core nanobind-static nanobind-static-abi3)
+  if(TARGET ${target})  # The name of nanobind's depends on the ABI.
     set_target_properties(${target} PROPERTIES UNITY_BUILD ${TILEFOLD_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   endif()
 endforeach()
@@ -20,6 +22,10 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilefold COMPONENT python)
+  if(TILEFOLD_BUNDLED_LICENSES)  # A folder, from scripts/build_wheels.py.
+    install(DIRECTORY ${TILEFOLD_BUNDLED_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses
+            COMPONENT python)
+  endif()
 else()
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY
     "${CMAKE_CURRENT_SOURCE_DIR}/tilefold")

@@ -1,5 +1,5 @@
 """Installs a wheel, an sdist or a git URL into a fresh environment outside the checkout, and runs
-the README's first Python example and the command line there."""
+the README's Python examples and the command line there."""
 
 import argparse
 import os
@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import venv
 import zipfile
 from pathlib import Path
 
@@ -20,28 +19,32 @@ print(*{line.split()[-1] for line in open("/proc/self/maps") if sys.prefix not i
 """
 
 
-def first_example() -> str:
-    example = re.search(r"^```python\n(.*?)^```", README.read_text(), re.DOTALL | re.MULTILINE)
-    if example is None:
+def examples(with_torch: bool) -> list[str]:
+    blocks = re.findall(r"^```python\n(.*?)^```", README.read_text(), re.DOTALL | re.MULTILINE)
+    if not (chosen := [block for block in blocks if with_torch or "torch" not in block]):
         sys.exit("README.md has no Python example")
-    return example[1]
+    return chosen
 
 
 def check_self_contained(wheel: Path, outside_libraries: str) -> None:
     with zipfile.ZipFile(wheel) as archive:
         if bundled := [name for name in archive.namelist() if re.search(r"lib[gi]?omp", name)]:
             sys.exit(f"{wheel.name} bundles an OpenMP runtime: {bundled}")
-    if needed := re.findall(r"\S*lib(?:hwy|fmt|cudart)\S*", outside_libraries):
+    if needed := re.findall(r"\S*lib(?:hwy|fmt|jpeg|cudart)\S*", outside_libraries):
         sys.exit(f"{wheel.name} needs libraries that it does not carry: {needed}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("package")
-    package: str = parser.parse_args().package
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument(
+        "--with-torch", action="store_true", help="also the examples that need PyTorch's gigabytes"
+    )
+    options = parser.parse_args()
+    package: str = options.package
     if Path(package).exists():
         package = str(Path(package).resolve())
-    example = first_example()
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     with tempfile.TemporaryDirectory() as directory:
@@ -50,9 +53,14 @@ def main() -> None:
             command = [f"{directory}/bin/{program}", *arguments]
             return subprocess.check_output(command, cwd=directory, env=environment, text=True)
 
-        venv.create(directory, with_pip=True)
-        run("pip", "install", "--disable-pip-version-check", package)
-        print(run("python", "-c", example))
+        subprocess.run([options.python, "-m", "venv", directory], env=environment, check=True)
+        others = ["torch", "transformers"] * options.with_torch
+        run("pip", "install", "--disable-pip-version-check", "--no-compile", package, *others)
+        for example in examples(options.with_torch):
+            Path(directory, "example.py").write_text(example)
+            print(output := run("python", "example.py"))
+            if wrong := set(re.findall(r"# -> (.*)", example)) - set(output.splitlines()):
+                sys.exit(f"an example of README.md did not print {wrong}")
         print(run("tilefold", "explain", "avg_pool", "8x64x56x56", "kernel_size=3x3"))
         if package.endswith(".whl"):
             check_self_contained(Path(package), run("python", "-c", OUTSIDE_LIBRARIES))

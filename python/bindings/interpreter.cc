@@ -1,7 +1,10 @@
 #include "interpreter.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
+#include <cstdint>
+#include <cstdlib>
 #include <exception>
 
 namespace tilefold::python {
@@ -9,19 +12,31 @@ namespace {
 
 thread_local bool has_run_tilefold = false;
 thread_local bool leads_the_exit = false;
-std::terminate_handler earlier_handler = nullptr;
 
-}  // namespace
+// A wheel carries its own C++ runtime, and PyTorch uses the system's. Each has a handler.
+enum class CppRuntime : std::uint8_t { ours, systems };
 
-void prepare_for_exit() {
-  leads_the_exit = true;
-  earlier_handler = std::get_terminate();
-  std::set_terminate([] {
+template <CppRuntime>
+void sleep_on_terminate(decltype(&std::set_terminate) set_handler) {
+  static std::terminate_handler earlier_handler = std::abort;
+  earlier_handler = set_handler([] {
     if (has_run_tilefold && !leads_the_exit && Py_IsInitialized() == 0) {
       sleep_until_the_process_ends();
     }
     earlier_handler();
   });
+}
+
+}  // namespace
+
+void prepare_for_exit() {
+  leads_the_exit = true;
+  sleep_on_terminate<CppRuntime::ours>(std::set_terminate);
+  void* const library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
+  if (void* const function = library ? dlsym(library, "_ZSt13set_terminatePFvvE") : nullptr) {
+    sleep_on_terminate<CppRuntime::systems>(
+        reinterpret_cast<decltype(&std::set_terminate)>(function));
+  }
 }
 
 void sleep_until_the_process_ends() {

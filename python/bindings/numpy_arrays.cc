@@ -18,6 +18,12 @@ nb::object own(void* new_reference) {
   return nb::steal(static_cast<PyObject*>(new_reference));
 }
 
+// It comes from ml_dtypes or a package like it, so only its name tells.
+bool is_bfloat16(const PyArray_Descr* type) {
+  const nb::str name = nb::type_name(reinterpret_cast<PyObject*>(type->typeobj));
+  return std::string_view(name.c_str()).ends_with("bfloat16");
+}
+
 std::optional<DType> known_dtype(const PyArray_Descr* type) {
   const npy_intp bytes = PyDataType_ELSIZE(type);
   if (PyTypeNum_ISUNSIGNED(type->type_num)) return dtype_of_size(bytes);
@@ -37,8 +43,7 @@ std::optional<DType> known_dtype(const PyArray_Descr* type) {
     case NPY_CFLOAT:
       return DType::complex64;
     default:
-      if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bfloat16;
-      return {};
+      return is_bfloat16(type) ? std::optional(DType::bfloat16) : std::nullopt;
   }
 }
 

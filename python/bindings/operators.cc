@@ -51,7 +51,7 @@ class Reader {
   void operator()(const char* name, auto&& option) {
     nb::handle value;
     if (visited_ < positional_.size()) {
-      value = PyTuple_GET_ITEM(positional_.ptr(), visited_);
+      value = positional_[visited_];
     } else if (named_used_ < named_.size()) {
       value = PyDict_GetItemString(named_.ptr(), name);
       named_used_ += value.is_valid() ? 1 : 0;

@@ -109,7 +109,7 @@ nb::tuple to_python(const Shape& shape) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(shape.size()));
   if (!tuple.is_valid()) throw nb::python_error();
   for (int axis = 0; axis < shape.size(); ++axis)
-    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(shape[axis]).release().ptr());
   return tuple;
 }
 
