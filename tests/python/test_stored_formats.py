@@ -53,6 +53,56 @@ PLANS = {
     ),
 }
 
+# Plans of the whole jobs, most of which force a template, and so hold its name.
+JOBS = {
+    "folded": (
+        "interpolate_conv",
+        {"weight_shape": (4, 3, 3, 3), "scale_factor": 2, "mode": "bilinear", "padding": "same"}
+        | {"template": "folded"},
+    ),
+    "argmax": (
+        "interpolate_argmax",
+        {"size": (16, 30), "output_dtype": "uint8", "template": "strips"},
+    ),
+    "threshold": (
+        "interpolate_threshold",
+        {"scale_factor": 3, "threshold": 50, "template": "compare"},
+    ),
+    "labels": ("interpolate_labels", {"dtype": "int16", "size": (5, 4), "template": "simt"}),
+    "loss": (
+        "interpolate_cross_entropy",
+        {"size": (16, 20), "target_dtype": "uint8", "ignore_index": 255, "backward": True},
+    ),
+    "resize_image": (
+        "resize_image",
+        {"shorter_side": 5, "box": (1, 0.5, 9, 8), "like": "pillow-12", "template": "fixed_point"},
+    ),
+    "preprocess": (
+        "preprocess",
+        {"size": (12, 12), "pad": 114, "flip": True, "mean": (0.4, 0.5, 0.6), "std": 0.25},
+    ),
+    "warp": ("warp", {"size": (6, 7), "border": "mirror", "template": "blocks"}),
+    "grid_sample": ("grid_sample", {"size": (6, 7), "mode": "bicubic", "backward": True}),
+    "cuda": ("adaptive_avg_pool", {"output_size": 1, "platform": "cuda", "template": "big_window"}),
+    **{
+        name: ("avg_pool", {"kernel_size": 2, "layout": layout, "template": name})
+        for name, layout in [
+            ("rows", "channels_first"),
+            ("small_window", "channels_first"),
+            ("big_window", "channels_first"),
+            ("channels_last", "channels_last"),
+        ]
+    },
+    **{
+        name: ("max_pool", {"kernel_size": 2, "backward": True, "template": name})
+        for name in ("match", "scatter")
+    },
+    **{
+        name: ("conv_transpose", {"weight_shape": (3, 2, 2, 2), "stride": 2, "template": name})
+        for name in ("phases", "n2h", "positions")
+    },
+}
+
 
 def unpickled(name):
     return pickle.loads((STORED / name).read_bytes())
@@ -80,6 +130,13 @@ def test_pickled_plans(name):
     generator, dtype = np.random.default_rng(0), arguments.get("dtype", "float32")
     operands = [generator.integers(0, 100, shape).astype(dtype) for shape in shapes]
     np.testing.assert_array_equal(stored(*operands), fresh(*operands), strict=True)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_pickled_plans_of_jobs_and_forced_templates(name):
+    operator, arguments = JOBS[name]
+    stored = pickle.loads(unpickled("jobs-0.1.0.pickle")[name])
+    assert stored.to_dict() == tilefold.plan(operator, SHAPE, **arguments).to_dict()
 
 
 def test_a_pickled_fused_module():
