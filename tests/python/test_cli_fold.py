@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
+import tilefold
 from command_line import ROOT, error_of, output_of
 from onnx_models import DOUBLE, assert_same_results, decoder, make_model, run
 from tilefold.onnx import _forms, fold
@@ -163,6 +165,36 @@ def test_it_names_the_recipe_for_a_last_resize_and_argmax(ending, is_named):
     onnx.save(make_model("(float[N,8,H,W] x) => (int64[?,?,?,?] y)", body, scales=DOUBLE), "m.onnx")
     advice = "ends in a resize and an ArgMax: it is faster to cut it at scores"
     assert (advice in output_of("fold m.onnx -o folded.onnx")) == is_named
+
+
+@pytest.mark.parametrize(
+    ("mode", "rule", "others", "has_a_call"),
+    [
+        ("linear", "half_pixel", "", True),
+        ("linear", "align_corners", "", True),
+        ("cubic", "pytorch_half_pixel", "", True),
+        ("nearest", "asymmetric", ', nearest_mode = "floor"', True),
+        ("nearest", "half_pixel", ', nearest_mode = "round_prefer_ceil"', True),
+        ("linear", "asymmetric", "", False),
+        ("cubic", "half_pixel", ", cubic_coeff_a = -0.5", False),
+    ],
+)
+@pytest.mark.parametrize("axis", [1, 3])
+def test_the_call_that_it_prints_gives_the_models_labels(mode, rule, others, has_a_call, axis):
+    shape, sizes = ([1, *np.insert(size, axis - 1, 5).tolist()] for size in ((6, 8), (19, 24)))
+    body = f"""
+        scores = Identity (x)
+        large = Resize <mode = "{mode}", coordinate_transformation_mode = "{rule}"{others}>
+            (scores, , , sizes)
+        y = ArgMax <axis = {axis}, keepdims = 0> (large)"""
+    model = make_model(f"(float{shape} x) => (int64[1,19,24] y)", body, sizes=sizes)
+    onnx.save(model, "m.onnx")
+    call = re.search(r"tilefold.interpolate_argmax\(.*\)", output_of("fold m.onnx -o folded.onnx"))
+    assert bool(call) == has_a_call
+    if call:
+        x = np.random.default_rng(0).random(shape, np.float32)
+        labels = eval(call[0], {"tilefold": tilefold, "scores": x, "size": (19, 24)})
+        np.testing.assert_array_equal(labels, ReferenceEvaluator(model).run(None, {"x": x})[0])
 
 
 def test_the_recipe_gives_the_whole_models_labels():

@@ -62,10 +62,9 @@ def _describe(report: "Report") -> list[str]:
         *(
             printable(
                 f"the model ends in a resize and an ArgMax: it is faster to cut it at {scores} and "
-                'call tilefold.interpolate_argmax; see "Cut before the last resize" in '
-                "docs/onnx.md"
+                f"call tilefold.interpolate_argmax(scores, size, {arguments}); see docs/recipes.md"
             )
-            for scores in report.final_scores
+            for scores, arguments in report.final_scores.items()
         ),
     ]
 

@@ -36,8 +36,9 @@ class Rewrite:
 class Report:
     rewrites: list[Rewrite] = field(default_factory=list)
     refusals: dict[str, str] = field(default_factory=dict)  # The reason, by the node's name.
-    # The values of the folded model that a last resize and an ArgMax turn into an output.
-    final_scores: list[str] = field(default_factory=list)
+    # The values of the folded model that a last resize and an ArgMax turn into an output, each with
+    # the arguments for `interpolate_argmax`.
+    final_scores: dict[str, str] = field(default_factory=dict)
 
 
 def fold(
@@ -80,7 +81,10 @@ def fold_with_report(
         after += sum(form.multiply_adds for form in chosen.values())
         forms = [form.name for form in chosen.values()]
         report.rewrites.append(Rewrite(name, output, forms, len(product.parts), before, after))
-    report.final_scores = [str(v.name) for v in _patterns.scores_before_final_argmax(graph)]
+    report.final_scores = {
+        str(scores.name): arguments
+        for scores, arguments in _patterns.scores_before_final_argmax(graph)
+    }
     return graph.to_proto() if report.rewrites else copy.deepcopy(model), report
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tilefold.onnx._graph import Graph, UnfoldableError, attributes, kind, operand
+from tilefold.onnx._resizes import own_arguments
 from tilefold.onnx._shapes import Array, Shape
 
 RESIZES = ("Resize", "Upsample")
@@ -165,8 +166,9 @@ def _parts(graph: Graph, whole: ir.Value, channel_axis: int, is_private: bool) -
             first += shape[channel_axis]
 
 
-def scores_before_final_argmax(graph: Graph) -> Iterator[ir.Value]:
-    """The input of each resize whose ArgMax over the channels is an output of the model."""
+def scores_before_final_argmax(graph: Graph) -> Iterator[tuple[ir.Value, str]]:
+    """The input of each resize whose ArgMax over the channels is an output of the model, and the
+    arguments with which `interpolate_argmax` does the same, if it can."""
     for output in graph.nodes.outputs:
         node = output.producer()
         while node and kind(node) in _AFTER_ARGMAX:
@@ -182,5 +184,5 @@ def scores_before_final_argmax(graph: Graph) -> Iterator[ir.Value]:
                 is_over_channels = axis and graph.keeps_axes(operand(node), node.outputs[0], [axis])
             except UnfoldableError:  # The caller feeds the size.
                 is_over_channels = axis in (1, -3)
-            if is_over_channels:
-                yield operand(node)
+            if is_over_channels and (arguments := own_arguments(graph, node)):
+                yield operand(node), arguments + ", channel_axis=-1" * (axis not in (1, -3))

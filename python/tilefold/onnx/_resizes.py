@@ -15,6 +15,26 @@ _FLOOR = {_RULE: "asymmetric", "nearest_mode": "floor"}
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
 
+def own_arguments(graph: Graph, node: ir.Node) -> str | None:
+    """How tilefold's functions name the node's filter and coordinates, unless they lack them."""
+    options = attributes(node)
+    rules = _FLOOR if graph.opset < 11 else options
+    rule, mode = rules.get(_RULE, "half_pixel"), options.get("mode", "nearest")
+    if mode == "nearest":
+        names = {
+            ("asymmetric", "floor"): "nearest",
+            ("half_pixel", "round_prefer_ceil"): "nearest-exact",
+        }
+        name = names.get((rule, rules.get("nearest_mode", "")))
+        return name and f'mode="{name}"'
+    is_other_cubic = options.get("cubic_coeff_a", -0.75) != -0.75 or options.get("exclude_outside")
+    if options.get("antialias") or (mode == "cubic" and is_other_cubic):
+        return None
+    if rule not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
+        return None
+    return f'mode="{mode}", align_corners={rule == "align_corners"}'
+
+
 class Resize:
     """Raises `UnfoldableError` unless the node commutes with a product over `channel_axis`."""
 
