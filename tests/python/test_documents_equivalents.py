@@ -64,15 +64,20 @@ def as_nnunet(volume, size, order, thick_slices):
 
     if not thick_slices:
         return resized(volume, size)
-    nearest = (np.arange(size[0]) + 0.5) * len(volume) / size[0]
-    return np.stack([resized(volume[int(index)], size[1:]) for index in nearest])
+    depths = len(volume) / size[0] * (np.arange(size[0]) + 0.5) - 0.5
+    nearest = ndimage.map_coordinates(np.arange(len(volume)), [depths], order=0, mode="nearest")
+    return np.stack([resized(volume[index], size[1:]) for index in nearest])
 
 
 @pytest.mark.parametrize("thick_slices", [False, True])
 def test_the_nnunet_recipe(thick_slices):
-    names = {"tilefold": tilefold}
-    exec(re.search(r"^def resample.*?(?=^scan =)", RECIPES, re.DOTALL | re.MULTILINE)[0], names)
-    scan, size = np.random.default_rng(0).random((3, 7, 20, 24), np.float32), (12, 31, 19)
+    names = {"np": np, "tilefold": tilefold}
+    exec(
+        re.search(r"^def nearest_slices.*?(?=^scan =)", RECIPES, re.DOTALL | re.MULTILINE)[0], names
+    )
+    scan, size = np.random.default_rng(0).random((3, 14, 20, 24), np.float32), (23, 31, 19)
     smooth, linear = ([as_nnunet(x, size, order, thick_slices) for x in scan] for order in (3, 1))
     np.testing.assert_allclose(names["resample"](scan, size, thick_slices), smooth, atol=1e-5)
-    np.testing.assert_array_equal(names["export"](scan, size, thick_slices), np.argmax(linear, 0))
+    # Rounding decides a near tie, so this compares the chosen classes' scores.
+    chosen = np.choose(names["export"](scan, size, thick_slices), linear)
+    np.testing.assert_allclose(chosen, np.max(linear, 0), atol=1e-5)
