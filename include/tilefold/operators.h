@@ -238,6 +238,9 @@ struct InterpolateThreshold {
   bool antialias = false;
   double threshold = 0;
   PerAxis<Mode> modes{};
+  /// Eight results along the width share a `DType::uint8`, the first in its highest bit. Bits past
+  /// the end of a row are 0. An `output_region` then counts the width in bytes.
+  bool packed = false;
 
   bool operator==(const InterpolateThreshold&) const = default;
 };
@@ -274,7 +277,7 @@ struct InterpolateCrossEntropy {
   bool operator==(const InterpolateCrossEntropy&) const = default;
 };
 
-/// Up to four numbers: the sides of a box, or one value for all channels or a value for each.
+/// Up to four numbers, such as the sides of a box, one value for all channels or a value for each.
 class Reals {
  public:
   Reals() = default;
@@ -310,9 +313,9 @@ enum class ImageLibrary : std::uint8_t {
 };
 
 /// Resizes uint8 images of 1 to 4 channels, with exactly the pixels of another library. Forward
-/// only, and on the CPU.
+/// only.
 struct ResizeImage {
-  Extents size{};  ///< Height and width. Give either this or `shorter_side`.
+  Extents size{};  ///< Height and width. Give either this, or `shorter_side` or `longer_side`.
   ImageFilter mode = ImageFilter::bicubic;
   std::optional<std::int64_t> shorter_side{};
   Reals box{};  ///< The part to resize: left, top, right, bottom.
@@ -323,18 +326,26 @@ struct ResizeImage {
   /// PyTorch's options, for `ImageLibrary::torch`. `size` must be what the factors give.
   PerAxis<double> scale_factor{};
   bool align_corners = false;
+  /// Top, left, height and width, in whole pixels. The image is cut to this before all else.
+  Reals region{};
+  /// Alone, the longer side's new length. Beside `shorter_side`, the most that it may be.
+  std::optional<std::int64_t> longer_side{};
 
   bool operator==(const ResizeImage&) const = default;
 };
 
+/// Whose way to round a side that follows from the other, and the place of a centred crop.
+enum class ImageRounding : std::uint8_t { torchvision, transformers };
+
 /// Resizes uint8 images as `ResizeImage` does, crops or pads them, flips them, and writes
-/// (pixel / 255 - mean) / std. `Problem::dtype` is the output's, a float type.
+/// (pixel / 255 - mean) / std. `Problem::dtype` is the output's: a float type, or uint8 for the
+/// pixels themselves.
 struct Preprocess {
-  Extents size{};  ///< With neither this nor `shorter_side`, an image keeps its size.
+  Extents size{};  ///< Without this, `shorter_side` or `longer_side`, an image keeps its size.
   ImageFilter mode = ImageFilter::bicubic;
   std::optional<std::int64_t> shorter_side{};
   Reals box{};
-  Extents crop{};  ///< Takes the centre. What the image lacks is black.
+  Extents crop{};  ///< Takes the centre. What the image lacks is black, or `pad`.
   /// Keeps the proportions inside `size`, and centres the image on this grey level.
   std::optional<std::int64_t> pad{};
   bool flip = false;  ///< Left to right.
@@ -342,6 +353,17 @@ struct Preprocess {
   bool antialias = true;
   Reals mean = 0.0;
   Reals std = 1.0;
+  Reals region{};
+  std::optional<std::int64_t> longer_side{};
+  ImageRounding rounding = ImageRounding::torchvision;
+  /// The fewest and the most pixels. An image outside them is scaled to fit, in proportion.
+  Reals area{};
+  /// The output's height and width, with zeros below and to the right of the normalized image.
+  Extents pad_to{};
+  /// A patch's side, how many patches along a side form a block, and how many frames repeat it.
+  /// The image's sides are rounded to whole blocks. In place of (channels, height, width), the
+  /// output has a row for each patch, block by block, of (channels, frames, side, side) flattened.
+  Reals patches{};
 
   bool operator==(const Preprocess&) const = default;
 };

@@ -83,7 +83,13 @@ class Reader {
     option = read_integer(argument);
   }
   static void read(const Argument& argument, Reals& option) {
-    const nb::tuple items = items_of(argument.value).value_or(nb::make_tuple(argument.value));
+    // A mean is often an array or a tensor, shaped to broadcast against an image.
+    const nb::handle given = argument.value;
+    const bool is_array = !nb::isinstance<nb::tuple>(given) && !nb::isinstance<nb::float_>(given) &&
+                          nb::hasattr(given, "flatten");
+    const nb::object value =
+        is_array ? given.attr("flatten")().attr("tolist")() : nb::borrow(given);
+    const nb::tuple items = items_of(value).value_or(nb::make_tuple(value));
     if (items.empty() || items.size() > 4)
       throw std::invalid_argument(argument.complaint("1 to 4 numbers"));
     option = {};
@@ -148,7 +154,7 @@ class Reader {
   std::string_view subject_;
   const nb::tuple& positional_;
   const nb::dict& named_;
-  std::array<const char*, 16> names_{};  // Room for the longest list of options.
+  std::array<const char*, 24> names_{};  // Room for the longest list of options.
   std::size_t visited_ = 0;
   std::size_t named_used_ = 0;
 };

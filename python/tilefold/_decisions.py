@@ -40,12 +40,16 @@ def interpolate_threshold(
     antialias: bool = False,
     threshold: float = 0.0,
     *,
+    packed: bool = False,
     channel_axis: int | None = None,
     out: Array | None = None,
 ) -> Array:
-    """`interpolate(x, ...) > threshold`, as bool."""
+    """`interpolate(x, ...) > threshold`, as bool.
+
+    With `packed`, the result is `np.packbits` of that along its width, as uint8.
+    """
     resize = (size, scale_factor, mode, align_corners, antialias)
-    return apply(("interpolate_threshold", *resize, threshold), x, channel_axis, out)
+    return apply(("interpolate_threshold", *resize, threshold, packed), x, channel_axis, out)
 
 
 def interpolate_labels(

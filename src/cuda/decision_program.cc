@@ -50,7 +50,9 @@ int64_t threshold_groups(const Work& work) {
   if (work.layout == Layout::channels_last) {
     return lesser(ceil_divide(work.source_channels, kForwardClasses), portable::kWarpThreads);
   }
-  return ceil_divide(work.source_channels, 4 * kForwardClasses);
+  // A thread that packs has eight columns, which is work enough without more channels.
+  const int64_t turns = std::get<ResizedDecision>(work.kind).packed ? 1 : 4;
+  return ceil_divide(work.source_channels, turns * kForwardClasses);
 }
 
 CellTiling tile_cells(const Request& request) {
@@ -58,11 +60,13 @@ CellTiling tile_cells(const Request& request) {
   const auto& [depth, height, width] = *work.maps();
   CellTiling tiling;
   tiling.bands = greater(height.result_size / height.source_size / kBandRows, 1);
+  tiling.columns = width.result_size;
   if (has_rule(work, ResizedDecision::Rule::threshold)) {
+    tiling.columns = work.result_size[2];
     tiling.channel_groups = threshold_groups(work);
   }
   tiling.forward_threads =
-      saturating_product(work.batch * depth.result_size * width.result_size * tiling.channel_groups,
+      saturating_product(work.batch * depth.result_size * tiling.columns * tiling.channel_groups,
                          height.source_size * tiling.bands);
   if (work.direction == Direction::forward) return tiling;
 

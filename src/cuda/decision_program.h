@@ -40,6 +40,7 @@ inline constexpr int kGradientClasses = 8;  // Classes whose gradient a thread s
 
 // How the kernels of the `cells` template share out their work.
 struct CellTiling {
+  int64_t columns = 1;         // Threads along a row: one for each result, or each packed byte.
   int64_t bands = 1;           // Threads that share one column of a cell.
   int64_t channel_groups = 1;  // Threads that share a threshold's channels.
   int64_t strip_rows = 1;      // Rows of the gradient that a thread walks down.

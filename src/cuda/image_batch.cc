@@ -99,9 +99,12 @@ void ImageBatch::add(const std::shared_ptr<const ImageKernel>& kernel, const Buf
   const auto narrowed = [](int64_t value) { return static_cast<int32_t>(value); };
 
   const auto& strides = buffers.source.strides;
+  const bool has_patches = resize.patches.side > 0;
+  const int64_t height = has_patches ? resize.picture[0] : work.result_size[1];
+  const int64_t width = has_patches ? resize.picture[1] : work.result_size[2];
   for (int64_t image = 0; image < work.batch; ++image) {
     Strided result = buffers.result;
-    result.data += image * result.strides[0] * size_of(work.dtype);
+    result.data += image * result.strides[has_patches ? 1 : 0] * size_of(work.dtype);
     jobs.push_back(
         {.source = reinterpret_cast<std::uint8_t*>(buffers.source.data) + image * strides[0],
          .line_stride = strides[resize.height_first ? 4 : 3],
@@ -114,10 +117,13 @@ void ImageBatch::add(const std::shared_ptr<const ImageKernel>& kernel, const Buf
          .first_line = narrowed(kernel->lines.begin),
          .lines = narrowed(kernel->lines.size()),
          .channels = narrowed(work.source_channels),
-         .height = narrowed(work.result_size[1]),
-         .width = narrowed(work.result_size[2]),
+         .height = narrowed(height),
+         .width = narrowed(width),
+         .picture_height = narrowed(resize.picture[0]),
+         .picture_width = narrowed(resize.picture[1]),
          .top = narrowed(resize.height.result_origin),
          .left = narrowed(resize.width.result_origin),
+         .patches = resize.patches,
          .first_blocks = {narrowed(blocks[0]), narrowed(blocks[1])},
          .height_first = resize.height_first,
          .premultiplies = resize.premultiplies,
@@ -128,7 +134,7 @@ void ImageBatch::add(const std::shared_ptr<const ImageKernel>& kernel, const Buf
     middle_words_ += kernel->middle_words();
     blocks[0] += ceil_divide(kernel->lines.size(), kImageTile) *
                  ceil_divide(kernel->first.positions, kImageTile);
-    blocks[1] += ceil_divide(product(work.result_size), kImageThreads);
+    blocks[1] += ceil_divide(height * width, kImageThreads);
     if (greater(blocks[0], blocks[1]) > INT32_MAX)
       fail(operator_name, "has too many pixels for one call on a GPU");
   }
@@ -153,6 +159,7 @@ Admission admit_image(const Request& request) {
   const auto& resize = std::get<ImageResize>(request.work.kind);
   return Admitted{{{"resized", std::vector{resize.height.resized_size, resize.width.resized_size}},
                    {"computed", std::vector{resize.height.kept.size(), resize.width.kept.size()}},
+                   {"picture", std::vector{resize.picture[0], resize.picture[1]}},
                    {"table_bytes", kernel->table_bytes()},
                    {"tables_in", std::string("workspace")},
                    {std::string(kAlwaysNeedsWorkspace), true}},

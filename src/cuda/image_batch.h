@@ -39,12 +39,14 @@ struct ImageJob {
   ImagePass first, second;
   int64_t middle_at;          // In words. A word is a pixel, and a line's positions are adjacent.
   int32_t first_line, lines;  // Those that the second pass reads.
-  int32_t channels, height, width;
-  int32_t top, left;                    // Of the resized part, in the result before it is flipped.
+  int32_t channels, height, width;  // Of the result, or with patches of the picture.
+  int32_t picture_height, picture_width;
+  int32_t top, left;  // Of the resized part, in the picture before it is flipped.
+  ImagePatches patches;
   std::array<int32_t, 2> first_blocks;  // In the two launches.
   bool height_first, premultiplies, flips;
   std::uint8_t fill;
-  std::array<double, kMaxImageChannels> scale, bias;
+  Levels scale, bias;
 };
 
 class ImageKernel;

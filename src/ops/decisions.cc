@@ -75,8 +75,11 @@ void describe(const InterpolateArgmax& options, const Problem& problem, Work& wo
 void describe(const InterpolateThreshold& options, const Problem& problem, Work& work) {
   if (std::isnan(options.threshold))
     fail(work.operator_name, "threshold must be a number, got nan");
-  work.kind = ResizedDecision{describe_forward_resize(options, problem, work).maps, ResizedDecision::Rule::threshold,
-                              DType::boolean, rounded_to(work.dtype, options.threshold)};
+  work.kind = ResizedDecision{.resize = describe_forward_resize(options, problem, work).maps,
+                              .rule = ResizedDecision::Rule::threshold,
+                              .result_dtype = options.packed ? DType::uint8 : DType::boolean,
+                              .threshold = rounded_to(work.dtype, options.threshold),
+                              .packed = options.packed};
 }
 
 void describe(const InterpolateLabels& options, const Problem& problem, Work& work) {

@@ -3,35 +3,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/describe.h"
 #include "ops/elements.h"
+#include "ops/image_sizes.h"
 #include "ops/operand_list.h"
 #include "ops/options.h"
 
 namespace tilefold {
 namespace {
-
-using Sides = std::array<int64_t, 2>;  // Height and width.
-
-// The part of an axis that is resized.
-struct Span {
-  double start;
-  double length;
-};
-using Spans = std::array<Span, 2>;
-
-int64_t checked_side(const Work& work, std::string_view argument, double side) {
-  if (!(side >= 1 && side <= real(kMaxImageSide))) {
-    fail(work.operator_name, "{} must be from 1 to 2^20 pixels, got {:.0f}", argument, side);
-  }
-  return static_cast<int64_t>(side);
-}
-
-Sides checked_sides(const Work& work, std::string_view argument, const Extents& sides) {
-  return {checked_side(work, argument, real(sides[0])),
-          checked_side(work, argument, real(sides[1]))};
-}
 
 void read_image_shape(const Problem& problem, Work& work) {
   work.takes = ElementTypes::any;  // Each operator has a check of its own.
@@ -69,45 +50,6 @@ void check_library(const ResizeImage& options, const Work& work) {
   }
 }
 
-// Pillow keeps a box, and its length, in float32.
-Span span_of(const Reals& box, int axis, const Work& work) {
-  const double side = real(work.source_size[1 + axis]);
-  if (box.size() == 0) return {0, side};
-  if (box.size() != 4) {
-    fail(work.operator_name, "box must be (left, top, right, bottom), got {} numbers", box.size());
-  }
-  const auto first = static_cast<float>(box[1 - axis]);
-  const auto last = static_cast<float>(box[3 - axis]);
-  if (!(first >= 0 && first < last && last <= side)) {
-    fail(work.operator_name,
-         "box must be (left, top, right, bottom), not empty and within (0, 0, {}, {}); got ({}, "
-         "{}, {}, {})",
-         work.source_size[2], work.source_size[1], box[0], box[1], box[2], box[3]);
-  }
-  return {first, last - first};
-}
-
-Spans spans_of(const Reals& box, const Work& work) {
-  return {span_of(box, 0, work), span_of(box, 1, work)};
-}
-
-// The longer side is rounded down, as in torchvision.
-Sides resized_sides(const ResizeImage& options, const Spans& spans, const Work& work) {
-  if (options.size.given() == options.shorter_side.has_value()) {
-    fail(work.operator_name, "give either size or shorter_side, got {}",
-         options.size.given() ? "both" : "neither");
-  }
-  if (options.size.given()) return checked_sides(work, "size", options.size);
-  const int64_t side = checked_side(work, "shorter_side", real(*options.shorter_side));
-  const int longer = spans[0].length >= spans[1].length ? 0 : 1;
-  Sides sides{side, side};
-  if (spans[0].length == spans[1].length) return sides;
-  sides[longer] =
-      checked_side(work, "the longer side",
-                   std::floor(real(side) * spans[longer].length / spans[1 - longer].length));
-  return sides;
-}
-
 double step_of(const ResizeImage& options, int axis, Span span, int64_t side, const Work& work) {
   if (options.like == ImageLibrary::torch && span.length == real(side)) return 1;
   if (options.align_corners) return side > 1 ? (span.length - 1) / real(side - 1) : 0;
@@ -130,36 +72,86 @@ ImageResize& describe_resize(const ResizeImage& options, const Spans& spans, con
                  .like = options.like,
                  .antialias = options.antialias,
                  .align_corners = options.align_corners,
-                 .input_size = work.source_size[1 + axis],
+                 .input_size = spans[axis].inputs.size(),
                  .resized_size = sides[axis],
                  .start = spans[axis].start,
                  .step = step_of(options, axis, spans[axis], sides[axis], work),
-                 .kept = {0, sides[axis]}};
-    work.result_size[1 + axis] = sides[axis];
+                 .kept = {0, sides[axis]},
+                 .source_origin = -spans[axis].inputs.begin};
+    work.result_size[1 + axis] = resize.picture[axis] = sides[axis];
   }
   // Pillow 13 compares the sizes of the whole image, whatever the box.
-  const int64_t lost_rows = work.source_size[1] - sides[0];
-  const int64_t lost_columns = work.source_size[2] - sides[1];
+  const int64_t lost_rows = resize.height.input_size - sides[0];
+  const int64_t lost_columns = resize.width.input_size - sides[1];
   resize.height_first =
       options.like == ImageLibrary::pillow && lost_rows > greater(2 * lost_columns, 0);
   return resize;
 }
 
-// As in torchvision, half a pixel to crop is rounded to even, and half a pixel to pad goes last.
-void centre(ImageAxis& axis, int64_t side) {
-  const int64_t excess = axis.resized_size - side;
-  if (excess < 0) {
-    axis.result_origin = -excess / 2;
-  } else {
-    const int64_t first = excess / 2 + (excess % 4 == 3 ? 1 : 0);
-    axis.kept = {first, first + side};
+// Keeps these positions of the picture so far. They may reach past its ends.
+void keep(Range positions, ImageAxis& axis) {
+  const int64_t offset = axis.kept.begin - axis.result_origin;
+  const int64_t first = clamped(positions.begin + offset, axis.kept.begin, axis.kept.end);
+  axis.kept = {first, clamped(positions.end + offset, first, axis.kept.end)};
+  axis.result_origin = clamped(first - offset - positions.begin, 0, positions.size());
+}
+
+// Crops or pads the picture around its centre. `start_of(excess)` is where the new one starts.
+void centre(const Sides& sides, ImageResize& resize, auto start_of) {
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t first = start_of(resize.picture[axis] - sides[axis]);
+    keep({first, first + sides[axis]}, axis == 0 ? resize.height : resize.width);
+  }
+  resize.picture = sides;
+}
+
+void check_pad(const Preprocess& options, const Work& work) {
+  if (!options.pad) return;
+  if (!options.size.given() && !options.crop.given()) {
+    fail(work.operator_name, "pad needs size, inside which it keeps the proportions, or crop");
+  }
+  if (*options.pad < 0 || *options.pad > UINT8_MAX) {
+    fail(work.operator_name, "pad must be a grey level from 0 to 255, got {}", *options.pad);
   }
 }
 
-Sides fitted_inside(const Sides& frame, const Spans& spans) {
-  const double zoom = std::min(real(frame[0]) / spans[0].length, real(frame[1]) / spans[1].length);
-  return {greater(std::llrint(spans[0].length * zoom), 1),
-          greater(std::llrint(spans[1].length * zoom), 1)};
+ImagePatches patches_of(const Preprocess& options, const Work& work) {
+  const Reals& given = options.patches;
+  if (given.size() == 0) return {};
+  if (options.crop.given() || options.pad || options.pad_to.given()) {
+    fail(work.operator_name, "patches takes the whole resized image, so no crop, pad or pad_to");
+  }
+  // A tile has whole blocks, and must fit a thread's memory.
+  constexpr double kMost = 256;
+  const auto is_count = [](double value) {
+    return is_whole(value) && value >= 1 && value <= kMost;
+  };
+  if (given.size() != 3 || !std::ranges::all_of(given, is_count) || given[0] * given[1] > kMost) {
+    fail(work.operator_name,
+         "patches must be (side, merge, frames): positive whole numbers, with side * merge and "
+         "frames at most 256; got {}",
+         to_string(given));
+  }
+  return {static_cast<int32_t>(given[0]), static_cast<int32_t>(given[1]),
+          static_cast<int32_t>(given[2])};
+}
+
+void describe_result(const Preprocess& options, const ImageResize& resize, Work& work) {
+  const auto [height, width] = resize.picture;
+  if (const int64_t side = resize.patches.side; side > 0) {
+    work.result_size = {1, height / side * (width / side),
+                        work.source_channels * resize.patches.frames * side * side};
+    work.result_channels = 1;
+    work.output_axes = OutputAxes::without_channels;
+    return;
+  }
+  const Sides sides =
+      options.pad_to.given() ? checked_sides(work, "pad_to", options.pad_to) : resize.picture;
+  if (sides[0] < height || sides[1] < width) {
+    fail(work.operator_name, "pad_to is {}x{}, but the image becomes {}x{}, which is larger",
+         sides[0], sides[1], height, width);
+  }
+  work.result_size = {1, sides[0], sides[1]};
 }
 
 double for_channel(const Work& work, std::string_view argument, const Reals& values, int channel) {
@@ -177,18 +169,20 @@ void describe_normalization(const Preprocess& options, const Work& work, ImageRe
     const double deviation = for_channel(work, "std", options.std, channel);
     if (deviation == 0) fail(work.operator_name, "std must not be 0");
     resize.scale[channel] = 1 / (255 * deviation);
-    resize.bias[channel] = (0 - for_channel(work, "mean", options.mean, channel)) / deviation;
+    const double mean = for_channel(work, "mean", options.mean, channel);
+    resize.bias[channel] = (0 - mean) / deviation;
+    if (work.dtype == DType::uint8 && (mean != 0 || deviation != 1)) {
+      fail(work.operator_name, "uint8 pixels are not normalized; leave out mean and std");
+    }
   }
 }
 
-void cut_out(Range region, ImageAxis& axis, int64_t& source_size) {
-  const int64_t offset = axis.kept.begin - axis.result_origin;
-  const int64_t first = clamped(region.begin + offset, axis.kept.begin, axis.kept.end);
-  axis.kept = {first, clamped(region.end + offset, first, axis.kept.end)};
-  axis.result_origin = clamped(first - offset - region.begin, 0, region.size());
+// Keeps these positions of the picture, and makes the source only what they read.
+void cut_out(Range positions, ImageAxis& axis, int slot, Work& work) {
+  keep(positions, axis);
   const Range inputs = axis.kept.size() > 0 ? axis.inputs_of(axis.kept) : Range{0, 1};
-  axis.source_origin = inputs.begin;
-  source_size = inputs.size();
+  work.source_origin[slot] = inputs.begin - std::exchange(axis.source_origin, inputs.begin);
+  work.source_size[slot] = inputs.size();
 }
 
 }  // namespace
@@ -206,8 +200,9 @@ void describe(const ResizeImage& options, const Problem& problem, Work& work) {
   if (options.unused_channel && (channels != 4 || options.alpha)) {
     fail(work.operator_name, "unused_channel needs 4 channels and no alpha");
   }
-  const Spans spans = spans_of(options.box, work);
-  ImageResize& resize = describe_resize(options, spans, resized_sides(options, spans, work), work);
+  const Spans spans = spans_of(options, work);
+  const Sides sides = resized_sides(options, ImageRounding::torchvision, spans, work);
+  ImageResize& resize = describe_resize(options, spans, sides, work);
   const auto is_untouched = [](const ImageAxis& axis) {
     return axis.only_shifts() && axis.resized_size == axis.input_size;
   };
@@ -217,38 +212,40 @@ void describe(const ResizeImage& options, const Problem& problem, Work& work) {
 }
 
 void describe(const Preprocess& options, const Problem& problem, Work& work) {
-  const std::string_view name = work.operator_name;
   read_image_shape(problem, work);
-  if (!is_float(work.dtype)) {
-    fail<TypeError>(name, "dtype must be float16, bfloat16, float32 or float64, got {}",
+  if (!is_float(work.dtype) && work.dtype != DType::uint8) {
+    fail<TypeError>(work.operator_name,
+                    "dtype must be float16, bfloat16, float32, float64 or uint8, got {}",
                     name_of(work.dtype));
   }
+  check_pad(options, work);
+  const ImagePatches patches = patches_of(options, work);
   ResizeImage first{.size = options.size,
                     .mode = options.mode,
                     .shorter_side = options.shorter_side,
                     .box = options.box,
                     .like = options.like,
-                    .antialias = options.antialias};
-  if (options.pad) {
-    if (!options.size.given()) fail(name, "pad needs size, inside which it keeps the proportions");
-    if (options.crop.given()) fail(name, "give either crop or pad: each sets the result's size");
-    if (*options.pad < 0 || *options.pad > UINT8_MAX) {
-      fail(name, "pad must be a grey level from 0 to 255, got {}", *options.pad);
-    }
+                    .antialias = options.antialias,
+                    .region = options.region,
+                    .longer_side = options.longer_side};
+  const Spans spans = spans_of(first, work);
+  if (!first.size.given() && !first.shorter_side && !first.longer_side && first.box.size() == 0) {
+    first.size = {spans[0].inputs.size(), spans[1].inputs.size()};
   }
-  if (!options.size.given() && !options.shorter_side && options.box.size() == 0) {
-    first.size = {work.source_size[1], work.source_size[2]};
-  }
-  const Spans spans = spans_of(options.box, work);
-  const Sides sides = resized_sides(first, spans, work);
-  const Sides frame = options.crop.given() ? checked_sides(work, "crop", options.crop) : sides;
+  const Sides sides = sides_in_area(options, patches.block(),
+                                    resized_sides(first, options.rounding, spans, work), work);
+  const bool fits_inside = options.pad && options.size.given();
   ImageResize& resize =
-      describe_resize(first, spans, options.pad ? fitted_inside(frame, spans) : sides, work);
-  centre(resize.height, frame[0]);
-  centre(resize.width, frame[1]);
-  work.result_size = {1, frame[0], frame[1]};
+      describe_resize(first, spans, fits_inside ? fitted_inside(sides, spans) : sides, work);
+  centre(sides, resize, [](int64_t excess) { return excess / 2; });
+  if (options.crop.given()) {
+    centre(checked_sides(work, "crop", options.crop), resize,
+           [&](int64_t excess) { return crop_start(options, excess); });
+  }
   resize.fill = static_cast<std::uint8_t>(options.pad.value_or(0));
   resize.flips = options.flip;
+  resize.patches = patches;
+  describe_result(options, resize, work);
   describe_normalization(options, work, resize);
 }
 
@@ -257,12 +254,20 @@ void adopt(Preprocess& /*options*/, std::span<const NamedTensor> tensors, Proble
 }
 
 void cut_out(ImageResize& resize, const Region& region, Work& work) {
-  const auto& [depth, rows, columns] = region;
-  const int64_t width = work.result_size[2];
-  cut_out(rows, resize.height, work.source_size[1]);
+  const auto [height, width] = resize.picture;
+  Range rows{lesser(region[1].begin, height), lesser(region[1].end, height)};
+  Range columns{lesser(region[2].begin, width), lesser(region[2].end, width)};
+  if (resize.patches.side > 0) {
+    if (region[1].size() * region[2].size() != product(work.result_size)) {
+      fail(work.operator_name, "with patches, output_region must be the whole output");
+    }
+    rows = {0, height};
+    columns = {0, width};
+  }
+  cut_out(rows, resize.height, 1, work);
   cut_out(resize.flips ? Range{width - columns.end, width - columns.begin} : columns, resize.width,
-          work.source_size[2]);
-  work.source_origin = {0, resize.height.source_origin, resize.width.source_origin};
+          2, work);
+  resize.picture = {rows.size(), columns.size()};
 }
 
 }  // namespace tilefold

@@ -99,6 +99,7 @@ struct Lister {
 
   List operator()(const ImageResize& /*resize*/) {
     source.dtype = DType::uint8;
+    result.leading_axes = result.shape.size() - work.spatial_axes;
     return {source, result};
   }
 

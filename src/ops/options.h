@@ -152,7 +152,10 @@ void visit_arguments(Op& op, auto& visit) {
   visit("align_corners", op.align_corners);
   visit("antialias", op.antialias);
   if constexpr (MaybeConst<Op, InterpolateArgmax>) visit("dtype", op.dtype);
-  if constexpr (MaybeConst<Op, InterpolateThreshold>) visit("threshold", op.threshold);
+  if constexpr (MaybeConst<Op, InterpolateThreshold>) {
+    visit("threshold", op.threshold);
+    visit("packed", op.packed);
+  }
 }
 // The last two are for plans. The function finds them in its target.
 template <MaybeConst<InterpolateCrossEntropy> Op>
@@ -174,6 +177,8 @@ void visit_arguments(Op& op, auto& visit) {
   visit("like", op.like);
   visit("antialias", op.antialias);
   visit("alpha", op.alpha);
+  visit("region", op.region);
+  visit("longer_side", op.longer_side);
 }
 template <MaybeConst<Preprocess> Op>
 void visit_arguments(Op& op, auto& visit) {
@@ -188,6 +193,12 @@ void visit_arguments(Op& op, auto& visit) {
   visit("antialias", op.antialias);
   visit("mean", op.mean);
   visit("std", op.std);
+  visit("region", op.region);
+  visit("longer_side", op.longer_side);
+  visit("rounding", op.rounding);
+  visit("area", op.area);
+  visit("pad_to", op.pad_to);
+  visit("patches", op.patches);
 }
 // Those after `fill` are for plans. The functions find them in their operands.
 template <class Op>
@@ -264,6 +275,7 @@ constexpr Names<6> names_of(ImageFilter /*tag*/) {
   return {"nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"};
 }
 constexpr Names<3> names_of(ImageLibrary /*tag*/) { return {"pillow", "pillow-12", "torch"}; }
+constexpr Names<2> names_of(ImageRounding /*tag*/) { return {"torchvision", "transformers"}; }
 constexpr Names<4> names_of(Border /*tag*/) { return {"constant", "edge", "reflect", "mirror"}; }
 constexpr Names<3> names_of(GridMode /*tag*/) { return {"bilinear", "nearest", "bicubic"}; }
 constexpr Names<3> names_of(GridPadding /*tag*/) { return {"zeros", "border", "reflection"}; }

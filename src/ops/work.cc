@@ -27,11 +27,17 @@ Shape output_shape_of(const Work& work, int64_t channels, const Sizes& size) {
                                              : shape_without_channels(work, size);
 }
 
+bool is_packed(const Work& work) {
+  const auto* decision = std::get_if<ResizedDecision>(&work.kind);
+  return decision != nullptr && decision->packed;
+}
+
 void read_sizes(const AxisMaps& maps, Work& work) {
   for (int slot = 0; slot < kMaxSpatialAxes; ++slot) {
     work.source_size[slot] = maps[slot].source_size;
     work.result_size[slot] = maps[slot].result_size;
   }
+  if (is_packed(work)) work.result_size[2] = ceil_divide(work.result_size[2], kFlagsPerByte);
 }
 
 // Empty axes count as 1, so that strides cannot overflow either.
@@ -90,8 +96,13 @@ void check_dtype(const Work& work) {
                   name_of(work.dtype));
 }
 
-void cut_out(OneOf<WeightedSum, Maximum, ResizedDecision> auto& /*kind*/, const Region& region,
+void cut_out(OneOf<WeightedSum, Maximum, ResizedDecision> auto& /*kind*/, Region region,
              Work& work) {
+  if (is_packed(work)) {
+    const int64_t flags = (*work.maps())[2].result_size;
+    region[2] = {lesser(region[2].begin * kFlagsPerByte, flags),
+                 lesser(region[2].end * kFlagsPerByte, flags)};
+  }
   for (int slot = 0; AxisMap& map : *work.maps()) {
     map = map.restricted_to(region[slot]);
     work.source_size[slot] = map.source_size;

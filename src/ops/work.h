@@ -76,6 +76,8 @@ struct ResizedConvolution {
 // The maps that turn each tap's product, taken before the resize, into a result of this size.
 AxisMaps folded_maps(const ResizedConvolution& convolution, const Sizes& outputs);
 
+inline constexpr int kFlagsPerByte = 8;
+
 // A resize whose values are only compared, and never stored.
 struct ResizedDecision {
   enum class Rule : std::uint8_t {
@@ -90,6 +92,8 @@ struct ResizedDecision {
   // The same resize by nearest-exact. A tied vote goes to the value that it picks, the *favourite*,
   // if that is among the tied values, and else to the least of them.
   std::array<AxisRule, kMaxSpatialAxes> nearest{};
+  // Of a threshold. `Work::result_size` then counts the width in bytes, and `resize` in bits.
+  bool packed = false;
 
   // Where a result's favourite lies. With aligned corners, a shrink's pick can be outside the
   // result's taps, and then the closest tap stands in.

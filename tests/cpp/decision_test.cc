@@ -171,6 +171,38 @@ TEST(Decision, ThresholdComparesTheRoundedResize) {
   }
 }
 
+TEST(Decision, PackedThresholdHasEightFlagsInEachByte) {
+  Random random(12);
+  for (int round = 0; round < 80; ++round) {
+    const Case of(random, true, 20);
+    const Problem problem = of.problem(InterpolateThreshold{.packed = true});
+    Tensor input(of.dtype, of.shape, random_arrangement(random), of.layout);
+    input.set_values(random_scores(of, random, false));
+    Tensor output(DType::uint8, output_shape(problem.op, of.shape), random_arrangement(random),
+                  of.layout);
+    const Expected resized = of.resized(input.values());
+    const int64_t width = of.resize.size[of.resize.size.axes() - 1];
+    const int64_t row_bits = (width + 7) / 8 * 8;
+    ASSERT_EQ(output.size() * 8, std::ssize(resized.values) / width * row_bits);
+    ASSERT_NO_FATAL_FAILURE(for_each_way(problem, {input.view(), output.view()}, output, [&] {
+      const std::vector<std::uint64_t> bytes = output.bits();
+      for (int64_t bit = 0; bit < 8 * output.size(); ++bit) {
+        const bool flag = (bytes[bit / 8] >> (7 - bit % 8) & 1U) != 0;
+        if (bit % row_bits >= width) {
+          ASSERT_FALSE(flag) << "past a row, at " << bit;
+          continue;
+        }
+        const int64_t index = bit / row_bits * width + bit % row_bits;
+        const double value = resized.values[index];
+        const double slack = of.exact || !std::isfinite(value) ? 0 : allowed(resized, index);
+        ASSERT_TRUE(flag == (round_to(of.dtype, value - slack) > 0) ||
+                    flag == (round_to(of.dtype, value + slack) > 0))
+            << value << " at " << bit;
+      }
+    }));
+  }
+}
+
 TEST(Decision, LabelsAreTheLargestOfTheResizedMasks) {
   Random random(3);
   for (int round = 0; round < 150; ++round) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <vector>
 
+#include "support/image_problems.h"
 #include "support/notation.h"
 #include "support/numbers.h"
 #include "support/plans.h"
@@ -70,45 +71,14 @@ int64_t side(Random& random) {
   return random.one_in(2) ? random.pick({1, 2, 5, 6, 16, 17, 22, 33, 65}) : random.between(1, 70);
 }
 
-Problem draw_problem(Random& random) {
-  Problem problem{
-      .op = {},
-      .input_shape = {random.pick({1, 1, 2}), random.between(1, 4), side(random), side(random)},
-      .dtype = DType::uint8};
-  const Extents size{side(random), side(random)};
-  const auto like = random.pick({ImageLibrary::pillow, ImageLibrary::torch});
-  const auto mode = random.pick(
-      {ImageFilter::nearest, ImageFilter::bilinear, ImageFilter::bicubic, ImageFilter::bicubic});
-  const bool antialias = like == ImageLibrary::pillow || random.one_in(2);
-  if (random.one_in(2)) {
-    const bool alpha = problem.input_shape[1] % 2 == 0 && random.one_in(2);
-    problem.op = ResizeImage{
-        .size = size, .mode = mode, .like = like, .antialias = antialias, .alpha = alpha};
-    return problem;
-  }
-  Preprocess steps{.size = size,
-                   .mode = mode,
-                   .flip = random.one_in(2),
-                   .like = like,
-                   .antialias = antialias,
-                   .mean = 0.45,
-                   .std = 0.225};
-  if (random.one_in(3)) {
-    steps.pad = 114;
-  } else {
-    steps.crop = {side(random), side(random)};
-  }
-  problem.op = steps;
-  problem.dtype = kFloats[random.between(0, 3)];
-  return problem;
-}
-
 // The part of row-major planes that lies in a region.
 Values part_of(const Values& whole, const Shape& shape, const PerAxis<Range>& region) {
   Values part;
-  for (int64_t plane = 0; plane < shape[0] * shape[1]; ++plane) {
+  const int64_t height = shape[shape.size() - 2];
+  const int64_t width = shape[shape.size() - 1];
+  for (int64_t plane = 0; plane < std::ssize(whole) / height / width; ++plane) {
     for (int64_t y = region[0].begin; y < region[0].end; ++y) {
-      const auto row = whole.begin() + (plane * shape[2] + y) * shape[3];
+      const auto row = whole.begin() + (plane * height + y) * width;
       part.insert(part.end(), row + region[1].begin, row + region[1].end);
     }
   }
@@ -149,7 +119,8 @@ TEST(Image, BilinearMatchesThePlainReference) {
 TEST(Image, TargetsStridesThreadsAndRegionsAgree) {
   Random random(2);
   for (int trial = 0; trial < 300; ++trial) {
-    Problem problem = draw_problem(random);
+    const Shape shape{random.pick({1, 1, 2}), random.between(1, 4), side(random), side(random)};
+    Problem problem = random_image_problem(shape, [&] { return side(random); }, random);
     SCOPED_TRACE(notation(problem));
     const Values pixels = noise(random, problem.input_shape);
     const Plan general = make_plan(problem, {}, "general");
@@ -158,11 +129,7 @@ TEST(Image, TargetsStridesThreadsAndRegionsAgree) {
       ASSERT_EQ(run_on(make_plan(problem, target), pixels, random), expected);
     }
 
-    for (int axis = 2; axis < 4; ++axis) {
-      const int64_t first = random.between(0, general.output_shape()[axis] - 1);
-      problem.output_region.push_back(
-          {first, random.between(first + 1, general.output_shape()[axis])});
-    }
+    problem.output_region = random_output_region(problem, random);
     const Plan part = make_plan(problem);
     ASSERT_EQ(run_on(part, part_of(pixels, problem.input_shape, part.input_region()), random),
               part_of(expected, general.output_shape(), problem.output_region));

@@ -5,6 +5,7 @@
 
 #include "cuda/image_batch.h"
 #include "device_call.h"
+#include "support/image_problems.h"
 #include "support/plans.h"
 
 namespace tilefold::test {
@@ -42,54 +43,17 @@ Problem random_image_problem(Random& random) {
   const auto side = [&] {
     return random.one_in(4) ? random.pick({1, 32, 33}) : random.between(1, 40);
   };
-  Problem problem{.op = {},
-                  .input_shape = {random.pick({1, 1, 2}), random.between(1, 4), side(), side()},
-                  .dtype = DType::uint8};
+  Shape shape{random.pick({1, 1, 2}), random.between(1, 4), side(), side()};
   // Longer than shared memory holds at once.
-  if (random.one_in(5)) problem.input_shape[random.between(2, 3)] = random.between(161, 400);
-  const Extents size{side(), side()};
-  const auto like =
-      random.pick({ImageLibrary::pillow, ImageLibrary::pillow_12, ImageLibrary::torch});
-  const bool is_torch = like == ImageLibrary::torch;
-  const auto mode =
-      is_torch ? random.pick({ImageFilter::nearest, ImageFilter::bilinear, ImageFilter::bicubic})
-               : static_cast<ImageFilter>(random.between(0, 5));
-  const bool antialias = !is_torch || random.one_in(2);
-  if (random.one_in(2)) {
-    const bool alpha = problem.input_shape[1] % 2 == 0 && random.one_in(2);
-    problem.op = ResizeImage{
-        .size = size, .mode = mode, .like = like, .antialias = antialias, .alpha = alpha};
-    return problem;
-  }
-  Preprocess steps{.size = size,
-                   .mode = mode,
-                   .flip = random.one_in(2),
-                   .like = like,
-                   .antialias = antialias,
-                   .mean = 0.45,
-                   .std = 0.225};
-  if (random.one_in(3)) {
-    steps.pad = 114;
-  } else {
-    steps.crop = {side(), side()};
-  }
-  if (random.one_in(5)) steps.size = {problem.input_shape[2], size[1]};
-  problem.op = steps;
-  problem.dtype = kFloats[random.between(0, 3)];
-  return problem;
+  if (random.one_in(5)) shape[random.between(2, 3)] = random.between(161, 400);
+  return random_image_problem(shape, side, random);
 }
 
 TEST(Photographs, HaveTheBitsOfTheCpu) {
   Random random(1);
   for (int round = 0; round < 200; ++round) {
     Problem problem = random_image_problem(random);
-    if (random.one_in(4)) {
-      const Shape whole = make_plan(problem).output_shape();
-      for (int axis = 2; axis < 4; ++axis) {
-        const int64_t first = random.between(0, whole[axis] - 1);
-        problem.output_region.push_back({first, random.between(first + 1, whole[axis])});
-      }
-    }
+    if (random.one_in(4)) problem.output_region = random_output_region(problem, random);
     Photograph photograph(problem, random);
     ASSERT_TRUE(photograph.call->run_twice());
     ASSERT_TRUE(photograph.matches()) << notation(problem);

@@ -301,6 +301,34 @@ def test_no_masks_at_all():
     assert threshold(torch.zeros(0, 4, 4), (9, 9)).dtype == torch.bool
 
 
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        *SIZES,
+        ((2, 3, 40, 1001), (90, 1001)),  # Axes that are not resized merge with others.
+        ((3, 37, 9, 11), (9, 11)),
+        ((2, 3, 1, 999), (1, 70_001)),
+        ((1, 2, 90, 3), (200, 1)),
+        ((1, 300, 4, 5), (9, 21)),
+    ],
+)
+def test_packed_is_packbits_of_the_mask(shape, size):
+    """Small caches and many cores make tiles that end within a byte."""
+    x = noise(*shape).numpy()
+    small = tilefold.Platform(cores=61, l1_bytes=256, l2_bytes=2048)
+    for array, axis in (x, None), (np.moveaxis(x, 1, -1).copy(), -1):
+        width_axis = -1 if axis is None else -2
+        wanted = np.packbits(threshold(array, size, channel_axis=axis), width_axis)
+        packed = threshold(array, size, packed=True, channel_axis=axis)
+        np.testing.assert_array_equal(packed, wanted, strict=True)
+
+        plan = partial(tilefold.plan, "interpolate_threshold", array.shape, platform=small)
+        plan = partial(plan, size=size, channel_axis=axis)
+        out = np.full_like(wanted, 0xA5)
+        pickle.loads(pickle.dumps(plan(packed=True)))(array, out=out)
+        np.testing.assert_array_equal(out, np.packbits(plan()(array), width_axis))
+
+
 def test_a_threshold_is_rounded_to_the_type_as_numpy_does():
     for dtype in (np.float16, np.float32, np.float64):
         assert not threshold(np.full(4, 0.1, dtype), (8,), mode="nearest", threshold=0.1).any()
@@ -404,7 +432,8 @@ def test_the_resized_scores_are_never_stored(monkeypatch):
 def test_dask_gives_the_whole_arrays_result(mode, channel_axis):
     x = classes(5, 2, 9, 10, 11).numpy()
     scores = x.astype(np.float32)
-    for function, array in ((argmax, scores), (threshold, scores - 2), (resize_labels, x)):
+    masks = [(partial(threshold, packed=packed), scores - 2) for packed in (False, True)]
+    for function, array in ((argmax, scores), *masks, (resize_labels, x)):
         call = partial(function, scale_factor=(2, 4), mode=mode, channel_axis=channel_axis)
         lazy, wanted = call(dask.array.from_array(array, (1, 4, 4, 5))), call(array)
         assert (lazy.shape, lazy.dtype) == (wanted.shape, wanted.dtype)
@@ -435,6 +464,9 @@ def test_the_command_line_writes_labels_and_masks(tmp_path, monkeypatch):
     np.testing.assert_array_equal(Image.open("large.png"), resize_labels(wanted[0], (30, 20)))
     assert "may not keep" in error_of("run interpolate_labels palette.png size=9x9 -o a.jpg")
     assert "may not keep" in error_of("run interpolate_argmax scores.npy size=9x9 -o a.jpg")
+    assert "packed bits" in error_of(
+        "run interpolate_threshold mask.npy size=9x9 packed=1 -o a.png"
+    )
     assert "not one image" in error_of("run interpolate_argmax batch.npy size=9x9 -o a.png")
     assert "from Python" in error_of("run interpolate_cross_entropy scores.npy -o a.npy")
 
@@ -444,6 +476,7 @@ def test_the_command_line_writes_labels_and_masks(tmp_path, monkeypatch):
     [
         "interpolate_argmax 1x5x8x8 size=32x32 dtype=uint8",
         "interpolate_threshold 1x5x8x8 size=32x32 threshold=0.1",
+        "interpolate_threshold 1x5x8x8 size=32x30 packed=1",
         "interpolate_labels 1x1x8x8 size=32x32 --dtype uint8",
         "interpolate_cross_entropy 2x5x8x8 size=32x32 --direction forward,backward",
     ],

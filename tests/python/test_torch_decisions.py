@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -80,6 +81,7 @@ class Ours(torch.nn.Module):
             tilefold.interpolate_argmax(x, size, dtype=torch.uint8),
             tilefold.interpolate_argmax(x[0].movedim(0, -1), size, channel_axis=-1),
             tilefold.interpolate_threshold(x, size, threshold=0.5),
+            tilefold.interpolate_threshold(x[..., :3], (12, 12), packed=True),
             tilefold.interpolate_cross_entropy(x, target, label_smoothing=0.1),
         )
 
@@ -87,7 +89,8 @@ class Ours(torch.nn.Module):
 def plain(x, target):
     scores = up(x)
     loss = functional.cross_entropy(scores, target, label_smoothing=0.1)
-    return scores.argmax(1).byte(), scores[0].argmax(0), scores > 0.5, loss
+    packed = torch.from_numpy(np.packbits(up(x[..., :3]) > 0, -1))
+    return scores.argmax(1).byte(), scores[0].argmax(0), scores > 0.5, packed, loss
 
 
 def test_the_functions_run_eagerly_compiled_and_exported():

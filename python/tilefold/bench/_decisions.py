@@ -18,10 +18,13 @@ def _argmax(x: Any, dtype: str = "int64", **resize: Any) -> Any:
     return torch.nn.functional.interpolate(x, **resize).argmax(1).to(getattr(torch, dtype))
 
 
-def _threshold(x: Any, threshold: float = 0.0, **resize: Any) -> Any:
+def _threshold(x: Any, threshold: float = 0.0, packed: bool = False, **resize: Any) -> Any:
     from torch.nn import functional
 
-    return functional.interpolate(x, **resize) > threshold
+    from tilefold.torch._export.standard import packed_bits
+
+    flags = functional.interpolate(x, **resize) > threshold
+    return packed_bits(flags) if packed else flags
 
 
 def _labels(labels: Any, **resize: Any) -> Any:

@@ -107,7 +107,8 @@ def _engine_runner(x: Any, output: Any, gradient: Any) -> Runner:
 def _as_interpolate(workload: Workload) -> Workload | None:
     """None unless `F.interpolate` gives the pixels of this photograph's call."""
     call, options = workload.call, {"mode": "bicubic", **workload.call.arguments}
-    if call.operator == "preprocess" or options.get("like") != "torch" or options.get("alpha"):
+    has_more_steps = call.operator == "preprocess" or options.get("alpha") or "region" in options
+    if has_more_steps or options.get("like") != "torch":
         return None
     antialias = options.get("antialias", True) and options["mode"] != "nearest"
     resize = {"size": workload.output.shape[-2:], "mode": options["mode"], "antialias": antialias}

@@ -137,7 +137,8 @@ class Workload:
             return cls(
                 call, x, place.empty(output_shape, call.arguments.get("dtype", "int64"), None)
             )
-        output = empty(output_shape, "bool" if "threshold" in call.operator else call.dtype)
+        flags = "uint8" if call.arguments.get("packed") else "bool"
+        output = empty(output_shape, flags if "threshold" in call.operator else call.dtype)
         if call.operator in WARP_OPERATORS:
             drawn = _warps.draw(call, output_shape[-call.spatial_axes :], x.dtype)
             if not call.backward:

@@ -91,6 +91,8 @@ def _check_options(
     if not is_npy(options.output):
         if operator == "preprocess":
             raise ValueError(f"{options.output}: preprocess gives floats; write a .npy file")
+        if arguments.get("packed"):
+            raise ValueError(f"{options.output}: packed bits are no picture; write a .npy file")
         if not target:
             raise ValueError(
                 f"{options.output}: the name must end in .npy, or as that of an image that can be "

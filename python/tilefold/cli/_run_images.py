@@ -134,9 +134,11 @@ def placement(call: Call, before: Size, after: Size) -> Placement | None:
     if call.backward or call.operator in WEIGHTED_OPERATORS:
         return None
     keywords = call.keywords()
-    if box := keywords.pop("box", None):
-        left, top, right, bottom = box
-        return Placement(((bottom - top) / after[0], (right - left) / after[1]), (top, left))
+    if "box" in keywords or "region" in keywords:
+        row, column, height, width = keywords.get("region", (0, 0, *before))
+        left, top, right, bottom = keywords.get("box", (0, 0, width, height))
+        step = (bottom - top) / after[0], (right - left) / after[1]
+        return Placement(step, (row + top, column + left))
     axes = []
     for axis in (0, 1):
         values = {n: v[axis] if isinstance(v, tuple) else v for n, v in keywords.items()}

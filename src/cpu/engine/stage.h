@@ -14,6 +14,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 
 #include "cpu/engine/prefetcher.h"
 #include "cpu/engine/stager.h"
@@ -48,9 +50,14 @@ class Stage {
   virtual int64_t scratch_bytes(const Tile& tile, const Tile& sources) = 0;
   // How many elements past its last source the stage may load, without using them.
   virtual int64_t source_slack(const Tile& /*tile*/, const Tile& /*sources*/) const { return 0; }
-  // Of one result.
+  // Of one result. A last stage whose results are not whole bytes says 0, and writes them itself.
   virtual int64_t element_bytes() const = 0;
   virtual void run(const StageCall& call) = 0;
 };
+
+// Makes the last stage of one run, which all threads share. Its tiles regroup the result's axes
+// into `extent`.
+using EpilogueMaker =
+    std::function<std::unique_ptr<Stage>(const Strided& result, const TileSize& extent)>;
 
 }  // namespace tilefold::cpu

@@ -177,10 +177,10 @@ template <class Element>
 struct Band {
   Cell<Element> cell;
   Blend column;
-  int sample;
-  int channel_group;
-  int z, y, x;  // Of the first result.
-  int rows;
+  int sample = 0;
+  int channel_group = 0;
+  int z = 0, y = 0, x = 0;  // Of the first result.
+  int rows = 0;
   std::array<float, kBandRows> above{}, below{};  // Past `rows`, the last row repeats.
 
   __device__ Sizes place(int row) const { return {z, y + row, x}; }
@@ -208,7 +208,7 @@ class Bands {
   Bands(const DecisionProgram& program, const Strided& strided, const std::byte* tables)
       : scores(program, strided, tables),
         threads_(static_cast<int>(program.cells->forward_threads)),
-        columns_(scores.axes[2].results),
+        columns_(static_cast<int>(program.cells->columns)),
         bands_(static_cast<int>(program.cells->bands)),
         cells_(scores.axes[1].sources),
         layers_(scores.axes[0].results) {

@@ -175,6 +175,22 @@ __global__ void __launch_bounds__(kImageThreads, 2) resize_lines(const ImageCall
   }
 }
 
+// Where the values of one pixel go: `frames` for each channel, all `step` bytes apart.
+struct PixelPlace {
+  std::byte* first;
+  int64_t step;
+};
+
+__device__ PixelPlace place_of(const ImageJob& job, int y, int x) {
+  const auto [side, merge, frames] = job.patches;
+  if (side == 0) return {job.result.at(0, 0, {0, y, x}), job.result.stride(1)};
+  const int block = side * merge;
+  const int64_t earlier_blocks = int64_t{y / block} * (job.width / block) + x / block;
+  const int64_t patch = (earlier_blocks * merge + y % block / side) * merge + x % block / side;
+  return {job.result.at(0, 0, {0, patch, y % side * side + x % side}),
+          side * side * job.result.stride(4)};
+}
+
 // A thread for each pixel of the result: the second pass or the border, and then normalization.
 __global__ void __launch_bounds__(kImageThreads, 4) finish_images(const ImageCall call) {
   const ImageJob& job = call.job_of_block(1);
@@ -183,11 +199,12 @@ __global__ void __launch_bounds__(kImageThreads, 4) finish_images(const ImageCal
   const int64_t x = place % job.width;
   if (y >= job.height) return;
   const auto row = static_cast<int>(y - job.top);
-  const auto column = static_cast<int>((job.flips ? job.width - 1 - x : x) - job.left);
+  const auto column = static_cast<int>((job.flips ? job.picture_width - 1 - x : x) - job.left);
   const int along = job.height_first ? row : column;
   const int across = job.height_first ? column : row;
 
-  Pixel pixel = job.fill * 0x01010101U;
+  const bool is_in_picture = y < job.picture_height && x < job.picture_width;
+  Pixel pixel = is_in_picture ? job.fill * 0x01010101U : 0;
   if (along >= 0 && along < job.first.positions && across >= 0 && across < job.second.positions) {
     const ImageWindow window = call.window(job.second, across);
     const int32_t* const weights = call.tables + job.second.table_at + window.weights;
@@ -201,18 +218,22 @@ __global__ void __launch_bounds__(kImageThreads, 4) finish_images(const ImageCal
     if (job.premultiplies) pixel = unpremultiplied(pixel, job.channels);
   }
 
+  auto [address, step] = place_of(job, static_cast<int>(y), static_cast<int>(x));
   TILEFOLD_KEEP_LOOP
   for (int channel = 0; channel < job.channels; ++channel) {
-    std::byte* const address = job.result.at(0, channel, {0, y, x});
     const int value = channel_of(pixel, channel);
-    if (job.result.dtype() == DType::uint8) {
-      *address = static_cast<std::byte>(value);
-    } else if (job.result.dtype() == DType::float64) {
-      job.result.set_real(address, value * job.scale[channel] + job.bias[channel]);
-    } else {
-      job.result.set_real(address,
-                          fmaf(static_cast<float>(value), static_cast<float>(job.scale[channel]),
-                               static_cast<float>(job.bias[channel])));
+    const double scale = job.scale[channel];
+    const double bias = is_in_picture ? job.bias[channel] : 0;
+    TILEFOLD_KEEP_LOOP
+    for (int frame = 0; frame < job.patches.frames; ++frame, address += step) {
+      if (job.result.dtype() == DType::uint8) {
+        *address = static_cast<std::byte>(value);
+      } else if (job.result.dtype() == DType::float64) {
+        job.result.set_real(address, value * scale + bias);
+      } else {
+        job.result.set_real(address, fmaf(static_cast<float>(value), static_cast<float>(scale),
+                                          static_cast<float>(bias)));
+      }
     }
   }
 }

@@ -47,6 +47,7 @@ struct Decide {
   Rule rule;
   Real threshold;
   int64_t channels;
+  int64_t packed_width;  // In bits; 0 unless the result is packed.
   AnyTensor source;
   AnyTensor result;
 
@@ -57,21 +58,23 @@ struct Decide {
         rule(decision.rule),
         threshold(static_cast<Real>(decision.threshold)),
         channels(work.source_channels),
+        packed_width(decision.packed ? decision.resize[2].result_size : 0),
         source(buffers.source, work.dtype),
         result(buffers.result, decision.result_dtype) {}
 
   TILEFOLD_HOST_DEVICE void operator()(int64_t task) const {
     Sizes place;
     const int64_t plane = grid.locate(task, place);
-    const auto taps = Taps<Axis>::of(resize, place);
     if (rule == Rule::argmax) {
-      return result.set_integer(result.at(plane, place), best_class(taps, plane));
+      return result.set_integer(result.at(plane, place),
+                                best_class(Taps<Axis>::of(resize, place), plane));
     }
     const int64_t sample = plane / channels;
     const int64_t channel = plane % channels;
-    result.set_integer(result.at(sample, channel, place), rule == Rule::vote
-                                                              ? vote(taps, sample, channel, place)
-                                                              : is_above(taps, sample, channel));
+    result.set_integer(result.at(sample, channel, place),
+                       rule == Rule::vote
+                           ? vote(Taps<Axis>::of(resize, place), sample, channel, place)
+                           : flags(sample, channel, place));
   }
 
  private:
@@ -89,6 +92,19 @@ struct Decide {
       }
     }
     return winner;
+  }
+
+  // One flag, or if they are packed a byte of them.
+  TILEFOLD_HOST_DEVICE int64_t flags(int64_t sample, int64_t channel, Sizes place) const {
+    const int count = packed_width > 0 ? kFlagsPerByte : 1;
+    place[2] *= count;
+    int64_t bits = 0;
+    TILEFOLD_KEEP_LOOP
+    for (int bit = count - 1; bit >= 0; --bit) {
+      bits |= is_above(Taps<Axis>::of(resize, place), sample, channel) << bit;
+      if (++place[2] == packed_width) break;
+    }
+    return bits;
   }
 
   TILEFOLD_HOST_DEVICE int64_t is_above(const Taps<Axis>& taps, int64_t sample,

@@ -59,6 +59,12 @@ class Line {
     word(name, joined);
   }
 
+  void list(std::string_view name, const Reals& values) {
+    std::string joined;
+    for (const double value : values) joined.append(joined.empty() ? "" : "x").append(text(value));
+    if (!joined.empty()) word(name, joined);
+  }
+
   template <class Op>
   void window(const Op& op) {
     if constexpr (requires { op.stride; }) list("stride", op.stride);
@@ -132,7 +138,10 @@ class Line {
     resize(op);
     option("antialias", op.antialias);
     if constexpr (requires { op.dtype; }) word("dtype", name_of(op.dtype));
-    if constexpr (requires { op.threshold; }) option("threshold", op.threshold);
+    if constexpr (requires { op.threshold; }) {
+      option("threshold", op.threshold);
+      option("packed", op.packed);
+    }
   }
 
   void options(const InterpolateCrossEntropy& op) {
@@ -159,12 +168,15 @@ class Line {
     word("mode", names_of(op.mode)[static_cast<std::size_t>(op.mode)]);
     word("like", names_of(op.like)[static_cast<std::size_t>(op.like)]);
     option("antialias", op.antialias, true);
+    list("region", op.region);
     if constexpr (std::is_same_v<Image, ResizeImage>) {
       option("alpha", op.alpha);
     } else {
       list("crop", op.crop);
       option("pad", op.pad.value_or(-1), int64_t{-1});
       option("flip", op.flip);
+      list("pad_to", op.pad_to);
+      list("patches", op.patches);
     }
   }
 

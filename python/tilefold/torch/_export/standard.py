@@ -53,7 +53,20 @@ def _decide(name: str, options: Options, x: Tensor) -> Any:
     resized = resample("interpolate", _sizes.resize_within(options), x)
     if name == "interpolate_argmax":
         return resized.argmax(1).to(getattr(torch, options["dtype"]))
-    return resized > options["threshold"] if name == "interpolate_threshold" else resized
+    if name == "interpolate_labels":
+        return resized
+    flags = resized > options["threshold"]
+    return packed_bits(flags) if options["packed"] else flags
+
+
+def packed_bits(flags: Tensor) -> Tensor:
+    """As `np.packbits` along the last axis."""
+    width = flags.shape[-1]
+    bits = functional.pad(flags.to(torch.uint8), (0, (width + 7) // 8 * 8 - width))
+    packed = bits[..., ::8] * 128
+    for place in range(1, 8):
+        packed = packed + bits[..., place::8] * (128 >> place)
+    return packed
 
 
 def convolve(name: str, options: Options, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:

@@ -24,6 +24,8 @@ class _Decision(autograd.Sum):
         if cls.operator == ARGMAX:
             return x.new_empty([x.shape[0], *size], dtype=getattr(torch, options["dtype"]))
         dtype = torch.bool if "threshold" in options else None
+        if options.get("packed"):
+            size[-1], dtype = (size[-1] + 7) // 8, torch.uint8
         return _formats.empty_result(x, [*x.shape[:2], *size], dtype)
 
     @staticmethod

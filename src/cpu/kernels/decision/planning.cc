@@ -10,6 +10,7 @@
 
 #include "cpu/engine/tile_search.h"
 #include "cpu/kernels/decision/epilogues.h"
+#include "cpu/kernels/decision/packing.h"
 #include "cpu/kernels/decision/strips.h"
 #include "cpu/kernels/resample/planning/templates.h"
 
@@ -216,9 +217,14 @@ Admission admit_compare(const Request& request) {
   if (target == Target::scalar) return Declined{"the target has no vectors"};
   Work resize = request.work;
   resize.kind = WeightedSum{decision->resize};
-  return admit_with_epilogue(
-      {request.problem, resize, request.platform},
-      std::make_shared<Epilogue>(Epilogue::comparing(target, resize.dtype, decision->threshold)));
+  resize.result_size[2] = decision->resize[2].result_size;
+  EpilogueMaker epilogue = [compare =
+                                Epilogue::comparing(target, resize.dtype, decision->threshold)](
+                               const Strided& /*result*/, const TileSize& /*extent*/) {
+    return std::make_unique<Epilogue>(compare);
+  };
+  if (decision->packed) epilogue = packing_epilogue(target, request.work);
+  return admit_with_epilogue({request.problem, resize, request.platform}, epilogue);
 }
 
 }  // namespace tilefold::cpu::decision

@@ -26,6 +26,9 @@ Admission admit_simt(const Request& request) {
   const bool backward = work.direction == Direction::backward;
   double taps = 1;
   for (const AxisMap& map : *work.maps()) taps *= map.mean_taps();
+  // A place of a packed result is several flags.
+  if (const auto* decision = std::get_if<ResizedDecision>(&work.kind); decision && decision->packed)
+    taps *= kFlagsPerByte;
   const auto places =
       static_cast<double>(backward ? work.source_elements() : work.result_elements());
   const double scores =

@@ -1,6 +1,7 @@
 #include "cpu/kernels/image/kernel.h"
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "cpu/engine/lazy.h"
@@ -41,6 +42,12 @@ Range result_range(const ImageAxis& axis) {
   return {axis.result_origin, axis.result_origin + axis.kept.size()};
 }
 
+// The part of the result that is not zeros, as it is before the flip.
+Patch picture_in(const Patch& result, const ImageResize& resize) {
+  const Patch picture = result.part({0, resize.picture[0]}, {0, resize.picture[1]});
+  return resize.flips ? picture.mirrored() : picture;
+}
+
 // What the stages see of an axis of the source.
 Range source_range(const ImageAxis& axis, const WindowTable& table, int64_t size) {
   if (!table.windows.empty() || axis.kept.size() == 0) return {0, size};
@@ -65,29 +72,33 @@ class ImageKernel final : public Kernel {
       source.row_list = tables.used_rows.data();
       source.rows = std::ssize(tables.used_rows);
     }
-    Patch whole = patch_of(buffers.result, work_.result_size, channels, result_bytes);
-    if (resize.flips) whole = whole.mirrored();
-    const Job job{.resize = resize,
-                  .tables = tables,
-                  .primitives = primitives_,
-                  .dtype = work_.dtype,
-                  .source = source,
-                  .result = whole.part(result_range(resize.height), result_range(resize.width)),
-                  .source_image_stride = buffers.source.strides[0],
-                  .result_image_stride = buffers.result.strides[0] * result_bytes,
-                  .is_planar = std::abs(source.pixel_stride) < std::abs(source.channel_stride) &&
-                               channels > 1 && !resize.premultiplies && !resize.unused_channel};
+    const bool has_patches = resize.patches.side > 0;
+    const Patch whole =
+        patch_of(buffers.result, work_.result_size, work_.result_channels, result_bytes);
+    const Job job{
+        .resize = resize,
+        .tables = tables,
+        .primitives = primitives_,
+        .dtype = work_.dtype,
+        .source = source,
+        .result = has_patches ? whole
+                              : picture_in(whole, resize)
+                                    .part(result_range(resize.height), result_range(resize.width)),
+        .source_image_stride = buffers.source.strides[0],
+        .result_image_stride = buffers.result.strides[has_patches ? 1 : 0] * result_bytes,
+        .is_planar = std::abs(source.pixel_stride) < std::abs(source.channel_stride) &&
+                     channels > 1 && !resize.premultiplies && !resize.unused_channel};
 
     const bool has_border = job.result.rows < whole.rows || job.result.width < whole.width;
-    std::vector<std::uint8_t> border(has_border ? whole.width * channels : 0, resize.fill);
+    std::vector<std::uint8_t> border(has_border ? whole.width * channels : 0);
     if (job.result.rows > 0 && job.result.width > 0) {
       drive(sweep_of(work_, primitives_, job.is_planar, cores_), {}, options,
             [&](const SweepPart& part) { walk_through_stages(job, part); });
     }
     for (int64_t image = 0; has_border && image < work_.batch; ++image) {
-      Patch frame = whole;
-      frame.data += image * job.result_image_stride;
-      write_border(job, frame, border.data());
+      Patch result = whole;
+      result.data += image * job.result_image_stride;
+      write_border(job, result, border);
     }
   }
 
@@ -101,21 +112,28 @@ class ImageKernel final : public Kernel {
   }
 
  private:
-  // `grey` has a whole row.
-  static void write_border(const Job& job, const Patch& frame, std::uint8_t* grey) {
-    const Range rows = result_range(job.resize.height);
-    const Range columns = result_range(job.resize.width);
-    for (const Patch& side :
-         {frame.part({0, rows.begin}, {0, frame.width}), frame.part(rows, {0, columns.begin}),
-          frame.part(rows, {columns.end, frame.width}),
-          frame.part({rows.end, frame.rows}, {0, frame.width})}) {
-      if (side.rows == 0 || side.width == 0) continue;
-      const Patch to = side.pixel_stride < 0 ? side.mirrored() : side;
-      Patch from =
-          Patch::in_scratch(grey, to.rows, to.width, to.channels, to.is_planar(size_of(job.dtype)));
-      from.row_stride = 0;
-      write_pixels(job, from, to);
-    }
+  // Writes all but the kept part: the picture's grey, and the zeros beside the picture. `pixels`
+  // has room for a row.
+  static void write_border(const Job& job, const Patch& result, std::span<std::uint8_t> pixels) {
+    const ImageResize& resize = job.resize;
+    const auto fill_around = [&](const Patch& frame, Range rows, Range columns, const Levels& bias,
+                                 std::uint8_t pixel) {
+      std::ranges::fill(pixels, pixel);
+      for (const Patch& side :
+           {frame.part({0, rows.begin}, {0, frame.width}), frame.part(rows, {0, columns.begin}),
+            frame.part(rows, {columns.end, frame.width}),
+            frame.part({rows.end, frame.rows}, {0, frame.width})}) {
+        if (side.rows == 0 || side.width == 0) continue;
+        const Patch to = side.pixel_stride < 0 ? side.mirrored() : side;
+        Patch from = Patch::in_scratch(pixels.data(), to.rows, to.width, to.channels,
+                                       to.is_planar(size_of(job.dtype)));
+        from.row_stride = 0;
+        write_pixels(job, from, bias, to);
+      }
+    };
+    fill_around(picture_in(result, resize), result_range(resize.height), result_range(resize.width),
+                resize.bias, resize.fill);
+    fill_around(result, {0, resize.picture[0]}, {0, resize.picture[1]}, {}, 0);
   }
 
   Work work_;
@@ -137,6 +155,7 @@ Sweep sweep_of(const Work& work, const Primitives& primitives, bool is_planar, i
   const ImageAxis& height = resize.height;
   const int64_t channels = work.source_channels;
   const int64_t band = primitives.band_rows(is_planar ? 1 : channels);
+  const int64_t block = resize.patches.block();  // No tile may cut one.
   const int64_t all_rows = greater(height.kept.size(), 1);
   const int64_t all_columns = greater(resize.width.kept.size(), 1);
   // With the width first, the link holds rows of the source, and the next tile reads the last rows
@@ -152,10 +171,11 @@ Sweep sweep_of(const Work& work, const Primitives& primitives, bool is_planar, i
   const int64_t fewest_columns = primitives.lanes > 0 ? 4 * primitives.lanes : 1;
   int64_t pieces = ceil_divide(all_columns, positions_for(resize.width, kMostSourceColumns));
   while (all_columns / pieces >= 2 * fewest_columns &&
-         link_row_bytes(all_columns / pieces) * (halo + 2 * band) > 2 * kLinkBytes) {
+         link_row_bytes(all_columns / pieces) * (halo + 2 * greater(band, block)) >
+             2 * kLinkBytes) {
     pieces += ceil_divide(pieces, 4);
   }
-  const int64_t columns = ceil_divide(all_columns, pieces);
+  const int64_t columns = round_up(ceil_divide(all_columns, pieces), block);
 
   const int64_t link_rows =
       greater(lesser(kLinkBytes / link_row_bytes(columns), kMostTileRows) / band, 1) * band;
@@ -166,6 +186,7 @@ Sweep sweep_of(const Work& work, const Primitives& primitives, bool is_planar, i
     const int64_t most = lesser(positions_for(height, link_rows), 4 * link_rows);
     rows = ceil_divide(share, ceil_divide(share, most));
   }
+  rows = greater(rows / block, 1) * block;
 
   Sweep sweep{.tiling = {.extent = {work.batch, 1, all_rows, 1, 1}, .size = {1, 1, rows, 1, 1}},
               .cores = cores,

@@ -51,7 +51,7 @@ class ImageStage : public Stage {
   Patch patch_of(const TileData& link, const Tile& box, Patch tensor, int64_t image_stride) const {
     if (link.view.data != nullptr) {
       return Patch::in_scratch(link.view.data, box[kHeight].size(), box[columns_].size(),
-                               tensor.channels, job_.is_planar);
+                               job_.source.channels, job_.is_planar);
     }
     tensor.data += box[kPlanes].begin * image_stride;
     return tensor.part(box[kHeight], box[columns_]);
@@ -260,8 +260,90 @@ class WriteStage final : public ImageStage {
       job().primitives.copy(from, arranged);
       from = arranged;
     }
-    write_pixels(job(), from, to);
+    write_pixels(job(), from, job().resize.bias, to);
   }
+};
+
+// In place of the write stage, for a result of patches. A tile is whole blocks of them.
+//
+// A patch's rows are too short for vectors. So its bytes are first gathered in the result's order,
+// and then normalized in one stretch.
+class PatchStage final : public ImageStage {
+ public:
+  explicit PatchStage(const Job& job)
+      : ImageStage(job),
+        patches_(job.resize.patches),
+        block_(patches_.block()),
+        values_(int64_t{patches_.side} * patches_.side),
+        span_(greater(kColumnsAtOnce / block_, 1) * block_) {}
+
+  Tile sources_of(const Tile& tile) const override { return tile; }
+  int64_t scratch_bytes(const Tile& /*tile*/, const Tile& /*sources*/) override {
+    return 2 * part_bytes();
+  }
+
+  void run(const StageCall& call) override {
+    const int64_t width = job().resize.picture[1];
+    const bool flips = job().resize.flips;
+    const Patch from = flips ? source_of(call).mirrored() : source_of(call);
+    const int64_t first_column =
+        flips ? width - call.tile[columns()].end : call.tile[columns()].begin;
+    Patch result = job().result;
+    result.data += call.tile[kPlanes].begin * job().result_image_stride;
+    for (int64_t top = 0; top < from.rows; top += block_) {
+      for (int64_t left = 0; left < from.width; left += span_) {
+        const Patch blocks =
+            from.part({top, top + block_}, {left, lesser(left + span_, from.width)});
+        const Patch bytes = gathered(blocks, call.scratch);
+        const int64_t earlier_pixels =
+            (call.tile[kHeight].begin + top) * width + (first_column + left) * block_;
+        Patch to = bytes;
+        to.row_stride = result.row_stride;
+        to.pixel_stride = result.pixel_stride;
+        to.channel_stride = patches_.frames * values_ * result.pixel_stride;
+        for (int64_t frame = 0; frame < patches_.frames; ++frame) {
+          to.data = result.row(earlier_pixels / values_) + frame * values_ * result.pixel_stride;
+          write_pixels(job(), bytes, job().resize.bias, to);
+        }
+      }
+    }
+  }
+
+ private:
+  // Their results stay in the cache from one channel and frame to the next.
+  static constexpr int64_t kColumnsAtOnce = 256;
+
+  int64_t part_bytes() const { return block_ * span_ * job().source.channels + kSlackBytes; }
+
+  // A planar row for each patch of some blocks that lie side by side.
+  Patch gathered(const Patch& blocks, std::byte* scratch) const {
+    const int64_t side = patches_.side;
+    const int64_t channels = blocks.channels;
+    const Patch planes = Patch::in_scratch(scratch, block_, blocks.width, channels, true);
+    job().primitives.copy(blocks, planes);
+    const Patch rows = Patch::in_scratch(scratch + part_bytes(), block_ * blocks.width / values_,
+                                         values_, channels, true);
+    std::uint8_t* to = rows.data;
+    for (int64_t patch = 0; patch < rows.rows; ++patch) {
+      const int64_t merge = patches_.merge;
+      const int64_t left = patch / (merge * merge) * block_ + patch % merge * side;
+      const std::uint8_t* const corner = planes.row(patch / merge % merge * side) + left;
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const std::uint8_t* from = corner + channel * planes.channel_stride;
+        for (int64_t y = 0; y < side; ++y, from += planes.row_stride, to += side) {
+          // What a copy writes past a row is replaced by the next.
+          for (int64_t x = 0; x < side; x += kBlockBytes)
+            std::memcpy(to + x, from + x, kBlockBytes);
+        }
+      }
+    }
+    return rows;
+  }
+
+  ImagePatches patches_;
+  int64_t block_;
+  int64_t values_;  // In one channel of a patch.
+  int64_t span_;    // Columns that are gathered together.
 };
 
 }  // namespace
@@ -275,6 +357,7 @@ void walk_through_stages(const Job& job, const SweepPart& part) {
   WidthStage width(job);
   HeightStage height(job, resizes_width && !job.resize.height_first);
   WriteStage write(job);
+  PatchStage patches(job);
 
   std::array<Stage*, 3> chain{};
   std::size_t length = 0;
@@ -282,7 +365,9 @@ void walk_through_stages(const Job& job, const SweepPart& part) {
   if (resizes_height && job.resize.height_first) chain[length++] = &height;
   if (resizes_width) chain[length++] = &width;
   if (resizes_height && !job.resize.height_first) chain[length++] = &height;
-  if (length == 0 || !is_dense || job.dtype != DType::uint8 || job.resize.premultiplies) {
+  if (job.resize.patches.side > 0) {
+    chain[length++] = &patches;
+  } else if (length == 0 || !is_dense || job.dtype != DType::uint8 || job.resize.premultiplies) {
     chain[length++] = &write;
   }
   if (length == 1) part.through({chain[0]});
@@ -290,11 +375,11 @@ void walk_through_stages(const Job& job, const SweepPart& part) {
   if (length == 3) part.through({chain[0], chain[1], chain[2]});
 }
 
-void write_pixels(const Job& job, const Patch& from, const Patch& to) {
+void write_pixels(const Job& job, const Patch& from, const Levels& bias, const Patch& to) {
   if (job.dtype == DType::uint8) {
     job.primitives.copy(from, to);
   } else {
-    job.primitives.normalize(from, job.resize.scale.data(), job.resize.bias.data(), job.dtype, to);
+    job.primitives.normalize(from, job.resize.scale.data(), bias.data(), job.dtype, to);
   }
 }
 

@@ -4,6 +4,7 @@
 //   resize_image                       width, height
 //   ... of a tall image, by Pillow 13  height, width
 //   preprocess, or with alpha          width, height, write
+//   preprocess with patches            width, height, patches
 //   nearest                            nearest
 //
 // Links hold 8-bit pixels, which is where Pillow and PyTorch round too. The first stage reads the
@@ -23,7 +24,7 @@ struct Job {
   const Primitives& primitives;
   DType dtype;  // The result's.
   // Of the first image. The result is only the kept part, and so is the source on an axis that
-  // needs no pass.
+  // needs no pass. With patches, the result is their whole matrix, as one channel.
   Patch source;
   Patch result;
   int64_t source_image_stride;
@@ -42,6 +43,6 @@ inline constexpr int64_t kStagedBytes = int64_t{256} << 10;
 void walk_through_stages(const Job& job, const SweepPart& part);
 
 // Writes bytes, or normalizes them.
-void write_pixels(const Job& job, const Patch& from, const Patch& to);
+void write_pixels(const Job& job, const Patch& from, const Levels& bias, const Patch& to);
 
 }  // namespace tilefold::cpu::image

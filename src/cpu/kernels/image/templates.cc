@@ -38,6 +38,7 @@ Admission admit(const Request& request, const Primitives& primitives) {
   std::vector<Fact> facts{
       {"resized", std::vector{resize.height.resized_size, resize.width.resized_size}},
       {"computed", std::vector{resize.height.kept.size(), resize.width.kept.size()}},
+      {"picture", std::vector{resize.picture[0], resize.picture[1]}},
       {"passes", passes_of(resize)}};
   describe(sweep_of(work, primitives, false, cores).tiling, cores, facts);
   facts.push_back({"compute_ns", cost_ns});

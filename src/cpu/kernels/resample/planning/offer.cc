@@ -105,7 +105,7 @@ bool has_large_sources(const Pipeline& pipeline) {
 
 }  // namespace
 
-FramedRequest::FramedRequest(const Request& request, std::shared_ptr<Stage> last_stage)
+FramedRequest::FramedRequest(const Request& request, EpilogueMaker last_stage)
     : work(request.work),
       machine(request.platform),
       frame(make_frame(work, request.tile ? Regrouping::keep_axes : Regrouping::simplest)),

@@ -13,7 +13,7 @@ namespace tilefold::cpu {
 // A request with its frame and machine, from which all the vector templates for pooling and resize
 // start.
 struct FramedRequest {
-  explicit FramedRequest(const Request& request, std::shared_ptr<Stage> last_stage = nullptr);
+  explicit FramedRequest(const Request& request, EpilogueMaker last_stage = nullptr);
 
   const Work& work;
   Machine machine;
@@ -22,7 +22,7 @@ struct FramedRequest {
   bool is_cut_out;               // By an `output_region`.
   std::optional<TileSize> tile;  // Set when another planner, such as Ascend's, has chosen the tile.
   std::optional<int> alternative;  // See `Request`.
-  std::shared_ptr<Stage> epilogue;
+  EpilogueMaker epilogue;
 };
 
 inline constexpr int64_t kWholeAxis = INT64_MAX;

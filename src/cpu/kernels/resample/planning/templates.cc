@@ -274,7 +274,7 @@ Admission big_window(const FramedRequest& framed) {
 }
 
 Admission admit(Admission (*offer)(const FramedRequest&), const Request& request,
-                const std::shared_ptr<Stage>& epilogue = nullptr) {
+                const EpilogueMaker& epilogue = nullptr) {
   if ((offer == gather_all_hw || offer == gather_cut_h) && !is_copy(request.work))
     return Declined{"copies one tap, and this work has sums or maxima"};
   if (Refused refused = refuse_work(request)) return *refused;
@@ -290,7 +290,7 @@ Admission admit_channels_last(const Request& request) { return admit(channels_la
 Admission admit_small_window(const Request& request) { return admit(small_window, request); }
 Admission admit_big_window(const Request& request) { return admit(big_window, request); }
 
-Admission admit_with_epilogue(const Request& request, const std::shared_ptr<Stage>& epilogue) {
+Admission admit_with_epilogue(const Request& request, const EpilogueMaker& epilogue) {
   Admission best = Declined{"no vector template takes the resize in one round of tiles"};
   for (const auto offer :
        {gather_all_hw, gather_cut_h, rows, channels_last, small_window, big_window}) {

@@ -1,8 +1,6 @@
 // The CPU's vector templates for pooling and resize.
 #pragma once
 
-#include <memory>
-
 #include "cpu/engine/stage.h"
 #include "plan/policy.h"
 
@@ -16,7 +14,7 @@ Admission admit_small_window(const Request& request);
 Admission admit_big_window(const Request& request);
 
 // The cheapest of all these templates that is one round of tiles, with `epilogue` as each tile's
-// last stage. It writes results of `epilogue->element_bytes()`, and all threads share it.
-Admission admit_with_epilogue(const Request& request, const std::shared_ptr<Stage>& epilogue);
+// last stage.
+Admission admit_with_epilogue(const Request& request, const EpilogueMaker& epilogue);
 
 }  // namespace tilefold::cpu

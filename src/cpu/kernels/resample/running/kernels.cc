@@ -35,7 +35,7 @@ struct Retiled {
 class PipelineKernel : public Kernel {
  public:
   PipelineKernel(const Work& work, Target target, const Pipeline& first, const Pipeline* second,
-                 Retiler retile, std::shared_ptr<Stage> epilogue = nullptr)
+                 Retiler retile, EpilogueMaker epilogue = nullptr)
       : source_shape_(source_shape_of(work)),
         result_shape_(result_shape_of(work)),
         dtype_(work.dtype),
@@ -53,8 +53,12 @@ class PipelineKernel : public Kernel {
     const TileSize& result_extent = (second_ ? *second_ : first_).pipeline().tiling.extent;
     const int64_t element_bytes = size_of(dtype_);
     Stager source(buffers.source, source_shape_, layout_, element_bytes, frame.source_extent());
+    const auto epilogue = epilogue_ ? epilogue_(buffers.result, result_extent) : nullptr;
+    if (epilogue && epilogue->element_bytes() == 0) {
+      return first_for(source, source).run({&source}, options, epilogue.get());
+    }
     Stager result(buffers.result, result_shape_, layout_,
-                  epilogue_ ? epilogue_->element_bytes() : element_bytes, result_extent);
+                  epilogue ? epilogue->element_bytes() : element_bytes, result_extent);
     if (frame.dtype != dtype_) {
       source.convert_integers(dtype_);
       result.convert_integers(dtype_);
@@ -67,7 +71,7 @@ class PipelineKernel : public Kernel {
     if (second_) {
       run_blocked(ends, options);
     } else {
-      first_for(source, result).run(ends, options, epilogue_.get());
+      first_for(source, result).run(ends, options, epilogue.get());
     }
     if (unfinished_) finish_results(*unfinished_, buffers);
   }
@@ -124,7 +128,7 @@ class PipelineKernel : public Kernel {
   PipelineRunner first_;
   std::unique_ptr<const PipelineRunner> second_;
   Retiler retile_;
-  std::shared_ptr<Stage> epilogue_;
+  EpilogueMaker epilogue_;
   std::array<Lazy<Retiled>, kWidth + 1> retiled_;  // By the axis that is fastest in memory.
   std::unique_ptr<const Work> unfinished_;
 };
@@ -132,7 +136,7 @@ class PipelineKernel : public Kernel {
 }  // namespace
 
 std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Pipeline& pipeline,
-                                          Retiler retile, std::shared_ptr<Stage> epilogue) {
+                                          Retiler retile, EpilogueMaker epilogue) {
   return std::make_shared<PipelineKernel>(work, target, pipeline, nullptr, std::move(retile),
                                           std::move(epilogue));
 }

@@ -19,7 +19,7 @@ using Retiler = std::function<Pipeline(const Pipeline&, const TileSize& least)>;
 // Without `retile`, the pipeline's tiles serve all strides. An `epilogue` is each tile's last
 // stage.
 std::shared_ptr<const Kernel> make_kernel(const Work& work, Target target, const Pipeline& pipeline,
-                                          Retiler retile, std::shared_ptr<Stage> epilogue);
+                                          Retiler retile, EpilogueMaker epilogue);
 
 // For windows that are too large for a tile: `blocks` reduces fixed blocks of each window, on any
 // threads, and `totals` then reduces each window's blocks in order.
