@@ -131,7 +131,7 @@ clean:
 
 packages:
 	@$(APT) g++ cmake ninja-build ccache git python3-dev python3-venv \
-	  libhwy-dev libfmt-dev libgtest-dev libgmock-dev libdlpack-dev pkg-config
+	  libhwy-dev libfmt-dev libjpeg-dev libgtest-dev libgmock-dev libdlpack-dev pkg-config
 
 .venv/bin/pip: | packages
 	$(PYTHON) -m venv .venv

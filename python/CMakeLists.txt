@@ -4,10 +4,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/jpeg.cmake)
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_core PRIVATE tilefold tilefold_internal Python::NumPy
+target_link_libraries(_core PRIVATE tilefold tilefold_internal tilefold_jpeg Python::NumPy
   ${CMAKE_DL_LIBS})
 foreach(target _core nanobind-static nanobind-static-abi3)
   if(TARGET ${target})  # The name of nanobind's depends on the ABI.

@@ -316,6 +316,21 @@ Axes settle_axes(Problem& problem, nb::handle channel_axis) {
   return axes;
 }
 
+// Decodes what the plan reads of the file, and runs on that. False if the file gave no pixels.
+bool run_on_file(const Plan& whole, const JpegFile& file, const TensorView& out,
+                 const RunOptions& options) {
+  Problem problem = whole.problem();
+  const Shape& output = whole.output_shape();
+  problem.output_region = {Range{0, output[output.size() - 2]},
+                           Range{0, output[output.size() - 1]}};
+  const Plan part = make_plan(problem, whole.platform());
+  const PerAxis<Range> inputs = part.input_region();
+  const JpegSize size{problem.input_shape[1], problem.input_shape[2]};
+  const auto pixels = decode_jpeg(file, size, inputs[0], inputs[1]);
+  if (pixels) part.run(pixels->view, out, options);
+  return pixels.has_value();
+}
+
 }  // namespace
 
 nb::object run(const Operator& op, nb::handle input_shape, nb::handle channel_axis,
@@ -372,46 +387,72 @@ BoundPlan bind_plan(Problem problem, std::optional<Layout> layout, nb::handle ch
   return {explaining_axes(axes, [&] { return make_plan(problem, platform, template_name); }), axes};
 }
 
+std::optional<JpegFile> read_jpeg_file(nb::handle value) {
+  const auto contents_of = [](nb::handle object) {
+    const auto bytes = nb::borrow<nb::bytes>(object);
+    return std::string_view(bytes.c_str(), bytes.size());
+  };
+  if (nb::isinstance<nb::bytes>(value)) return contents_of(value);
+  if (!nb::isinstance<nb::str>(value)) return {};
+  const nb::object path = nb::steal(PyUnicode_EncodeFSDefault(value.ptr()));
+  if (!path.is_valid()) throw nb::python_error();
+  return JpegPath{std::string(contents_of(path))};
+}
+
 nb::object run_together(const nb::list& calls) {
   struct ImageCall {
     const Plan& plan;
-    ReadArray image;
+    std::optional<JpegFile> file;
+    std::optional<ReadArray> image;
     ReadArray out;
+    bool is_left_out = false;
   };
   std::vector<ImageCall> images;
   images.reserve(calls.size());
+  const auto device_of = [](const ImageCall& call) {
+    return call.image ? call.image->view.device : Device{};
+  };
   for (const nb::handle call : calls) {
     const Plan& plan = nb::cast<const BoundPlan&>(call[0]).plan;
     const std::string_view subject = name_of(plan.problem().op);
-    auto image = read_any_array({subject, "an image", nb::object(call[1])}, Access::read);
+    const nb::object source = call[1];
+    auto file = read_jpeg_file(source);
+    auto image = file ? std::nullopt : read_any_array({subject, "an image", source}, Access::read);
     auto out = read_any_array({subject, "out", nb::object(call[2])}, Access::write);
-    if (!image || !out) return nb::not_implemented();
+    if (!(file || image) || !out) return nb::not_implemented();
     // Found now, before the earlier images are written.
-    if (image->opaque || image->view.dtype != DType::uint8)
+    if (image && (image->opaque || image->view.dtype != DType::uint8))
       fail<TypeError>(subject, "takes uint8 pixels, but image {} has the type {}", images.size(),
                       nb::str(nb::handle(image->element_type)).c_str());
-    if (!images.empty() && image->view.device != images.front().image.view.device)
-      fail(subject, "image {} is on another device than image 0", images.size());
-    images.push_back({plan, std::move(*image), std::move(*out)});
+    images.push_back({plan, std::move(file), std::move(image), std::move(*out)});
+    if (device_of(images.back()) != device_of(images.front()))
+      fail(subject, "image {} is on another device than image 0", images.size() - 1);
   }
-  if (images.empty()) return nb::none();
+  nb::list left_out;
+  if (images.empty()) return left_out;
 
-  const ReadArray& first = images.front().image;
+  const ReadArray& first = images.front().image ? *images.front().image : images.front().out;
   const RunOptions all{.threads = first.library->threads()};
-  if (first.view.device.kind == Device::Kind::cuda) {
+  if (device_of(images.front()).kind == Device::Kind::cuda) {
     cuda::ImageBatch batch;
-    for (const ImageCall& call : images) batch.add(call.plan, call.image.view, call.out.view);
+    for (const ImageCall& call : images) batch.add(call.plan, call.image->view, call.out.view);
     run_on_gpu(first, batch.workspace_bytes(), true,
                [&](const RunOptions& options) { batch.run(options); });
   } else {
     const ReleasedInterpreter released;
     const auto run_some = [&](Range some, const RunOptions& options) {
-      for (const ImageCall& call : std::span(images).subspan(some.begin, some.size()))
-        call.plan.run(call.image.view, call.out.view, options);
+      for (ImageCall& call : std::span(images).subspan(some.begin, some.size())) {
+        if (call.image) {
+          call.plan.run(call.image->view, call.out.view, options);
+        } else {
+          call.is_left_out = !run_on_file(call.plan, *call.file, call.out.view, options);
+        }
+      }
     };
-    // With several images for each thread, none needs to be cut up.
+    // With several images for each thread, none needs to be cut up. And decoding cannot be.
     const int threads = all.threads > 0 ? all.threads : cpu::default_threads();
-    if (std::ssize(images) < std::int64_t{2} * threads) {
+    const auto files = std::ranges::count_if(images, [](auto& call) { return !call.image; });
+    if (std::ssize(images) < std::int64_t{2} * threads && files < 2) {
       run_some({0, std::ssize(images)}, all);
     } else {
       cpu::parallel_for(std::ssize(images), threads, all, [&](Range some) {
@@ -420,8 +461,11 @@ nb::object run_together(const nb::list& calls) {
       });
     }
   }
-  for (const ImageCall& call : images) finish_writing(call.out);
-  return nb::none();
+  for (std::size_t index = 0; index < images.size(); ++index) {
+    finish_writing(images[index].out);
+    if (images[index].is_left_out) left_out.append(index);
+  }
+  return left_out;
 }
 
 void advise_huge_pages(nb::handle fresh) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "axes.h"
+#include "jpeg.h"
 #include "values.h"
 
 namespace tilefold::python {
@@ -40,8 +41,11 @@ nb::object pack_weight(const BoundPlan& bound, nb::handle weight);
 BoundPlan bind_plan(Problem problem, std::optional<Layout> layout, nb::handle channel_axis,
                     const Platform& platform, std::string_view template_name);
 
-// Runs each (plan, image, out) of a batch of photographs, which share the threads.
+// Runs each (plan, image, out) of a batch of photographs, which share the threads. An image may be
+// a JPEG file. Returns the list of the calls that were left out because theirs gave no pixels.
 nb::object run_together(const nb::list& calls);
+// Nothing unless the value is a path as `str`, or contents as `bytes`.
+std::optional<JpegFile> read_jpeg_file(nb::handle value);
 // For a fresh result that Python has allocated.
 void advise_huge_pages(nb::handle fresh);
 

@@ -280,7 +280,21 @@ void define_images(nb::module_& module) {
   module.def(
       "run_together",
       [](const nb::list& calls) { return surviving_exit([&] { return run_together(calls); }); },
-      "Runs each (plan, image, out). NotImplemented if some array cannot be read directly.");
+      "Runs each (plan, image, out), where an image may be a JPEG's path or bytes. Returns the "
+      "indices\nof the files that gave no pixels, or NotImplemented if some array cannot be read "
+      "directly.");
+  module.def(
+      "jpeg_size",
+      [](nb::handle value) {
+        const JpegFile file = read_jpeg_file(value).value();
+        const auto size = [&] {
+          const ReleasedInterpreter released;
+          return read_jpeg_size(file);
+        }();
+        return size ? nb::object(nb::make_tuple((*size)[0], (*size)[1])) : nb::none();
+      },
+      "file"_a, nb::sig("def jpeg_size(file: str | bytes) -> tuple[int, int] | None"),
+      "The height and width, or None unless it is a plain JPEG with a sound header.");
 }
 
 void define_settings(nb::module_& module) {

@@ -19,6 +19,7 @@ from tilefold._decisions import (
     interpolate_labels,
     interpolate_threshold,
 )
+from tilefold._files import image_size
 from tilefold._images import preprocess, resize_image
 from tilefold._plan import Plan, Platform, plan
 from tilefold._pooling import (
@@ -50,6 +51,7 @@ __all__ = [
     "conv_transpose_backward",
     "grid_sample",
     "grid_sample_backward",
+    "image_size",
     "interpolate",
     "interpolate_argmax",
     "interpolate_backward",

@@ -3,11 +3,12 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from tilefold import _core, _pillow, _pillow_memory
+from tilefold import _core, _files, _pillow, _pillow_memory
 from tilefold._arguments import dtype_name
 from tilefold._dispatch import refuse
 from tilefold._tracing import is_watched
@@ -17,6 +18,7 @@ OPERATORS = ("resize_image", "preprocess")
 
 Image = TypeVar("Image")
 Box = Sequence[float]
+Region = Sequence[int]
 Like = Literal["pillow", "pillow-12", "torch"]
 
 
@@ -26,6 +28,8 @@ def resize_image(
     mode: str = "bicubic",
     *,
     shorter_side: int | None = None,
+    longer_side: int | None = None,
+    region: Region | None = None,
     box: Box | None = None,
     like: Like = "pillow",
     antialias: bool = True,
@@ -38,16 +42,17 @@ def resize_image(
     An array is (height, width) or (height, width, 1 to 4 channels); `channel_axis=0` takes
     (channels, height, width), and 1 a batch of those. The result is of the same kind.
 
-    Give `size` as (height, width), or `shorter_side`. `mode` is "nearest", "box", "bilinear",
-    "hamming", "bicubic" or "lanczos". `box` is the (left, top, right, bottom) to resize. `alpha`
+    Give `size` as (height, width), or `shorter_side` or `longer_side`; beside `shorter_side`, that
+    is the most for the longer side. `mode` is "nearest", "box", "bilinear", "hamming", "bicubic" or
+    "lanczos". The image is first cut to `region`, which is (top, left, height, width). `box` is
+    Pillow's (left, top, right, bottom) to resize, whose filter reads around it. `alpha`
     premultiplies by the last channel; by default, only PIL images of the modes RGBA and LA are.
     """
     result: Image
     source: Any = image
+    steps = ("resize_image", size, mode, shorter_side, box, like, antialias)
     if not _pillow.is_image(source):
-        resize = _core.operator(
-            "resize_image", size, mode, shorter_side, box, like, antialias, alpha
-        )
+        resize = _core.operator(*steps, alpha, region, longer_side)
         refuse_tracers("resize_image", source)
         axis = None if getattr(source, "ndim", 0) <= 2 else channel_axis
         if (result := _core.run(resize, source, axis, out)) is NotImplemented:
@@ -60,14 +65,15 @@ def resize_image(
     if alpha and source.mode not in ("RGBA", "LA"):
         raise ValueError(f"resize_image: alpha needs the mode RGBA or LA, got {source.mode}")
     alpha = source.mode in ("RGBA", "LA") if alpha is None else alpha
-    resize = _core.operator("resize_image", size, mode, shorter_side, box, like, antialias, alpha)
+    resize = _core.operator(*steps, alpha, region, longer_side)
     if source.mode in ("1", "P"):  # Pillow does not blend these.
         resize = _core.operator("resize_image", **resize.arguments | {"mode": "nearest"})
     elif source.mode in ("RGB", "YCbCr", "HSV", "LAB"):
         resize = resize.extended(unused_channel=True)
     plan = _core.Plan(resize, _pillow_memory.stored_shape(source), "uint8")
     pixels = _pillow_memory.shared_pixels(source)
-    if pixels is None and like != "torch" and resize.arguments["mode"] == "nearest":
+    is_whole = region is None
+    if pixels is None and is_whole and like != "torch" and resize.arguments["mode"] == "nearest":
         # Pillow picks its few pixels sooner than the rest could be copied.
         result = source.resize(plan.output_shape[:0:-1], 0, resize.arguments["box"])
     else:
@@ -81,74 +87,119 @@ def preprocess(
     mode: str = "bicubic",
     *,
     shorter_side: int | None = None,
+    longer_side: int | None = None,
+    area: tuple[int, int] | None = None,
+    region: Region | Sequence[Region | None] | None = None,
     box: Box | Sequence[Box | None] | None = None,
     crop: Extents | None = None,
     pad: int | None = None,
     flip: bool | Sequence[bool] = False,
     like: Like = "pillow",
+    rounding: Literal["torchvision", "transformers"] = "torchvision",
     antialias: bool = True,
-    mean: float | Sequence[float] = 0.0,
-    std: float | Sequence[float] = 1.0,
+    mean: Any = 0.0,
+    std: Any = 1.0,
+    pad_to: Extents | Literal["largest"] | None = None,
+    patches: tuple[int, int, int] | None = None,
     dtype: Any = "float32",
     layout: Layout = "channels_first",
     channel_axis: int = -1,
+    return_sizes: bool = False,
     out: Any = None,
 ) -> Any:
     """Turns an image, or a list of any sizes, into one batch of (images, channels, height, width).
 
-    Each is resized as by `resize_image`. Then `crop` takes its centre; or `pad` keeps its
-    proportions inside `size`, and centres it on that grey level. `flip` mirrors it left to right,
-    and last a pixel becomes `(pixel / 255 - mean) / std`. `box` and `flip` may have a value for
-    each image. PIL images become RGB, and their 16-bit samples are scaled to 8 bits.
+    An image is an array, a tensor, a PIL image, a path, or bytes that hold a file. Files and PIL
+    images become RGB, and their 16-bit samples are scaled to 8 bits. A JPEG is decoded only where
+    it is needed. A file that cannot be read raises `OSError`.
+
+    Each is resized as by `resize_image`, and then scaled into `area`, which is (the fewest pixels,
+    the most). `pad` keeps its proportions inside `size`, and centres it on that grey level. `crop`
+    takes its centre, and `flip` mirrors it left to right. Last, a pixel becomes
+    `(pixel / 255 - mean) / std`, unless `dtype` is uint8. `region`, `box` and `flip` may have a
+    value for each image. `rounding` says whose way to round sizes and the crop's place.
+
+    `pad_to` adds zeros below and to the right, up to a size or to the batch's "largest". `patches`
+    is (side, merge, frames): it rounds the sides to multiples of side * merge, and gives the matrix
+    of all patches that Qwen2-VL takes. `return_sizes` also returns each image's (height, width)
+    before those two steps, as int64.
 
     The batch is a tensor for tensors, on their device, and else a NumPy array. `layout` is its
     order in memory.
     """
     sources = _sources(images, channel_axis)
-    if not sources:
+    if not (count := len(sources)):
         raise ValueError("preprocess: needs at least one image")
-    has_boxes = _is_list(box) and any(one is None or _is_list(one) for one in box)  # type: ignore[union-attr]
-    boxes = _for_each("box", box, has_boxes, len(sources))
-    flips = _for_each("flip", flip, _is_list(flip), len(sources))
-    dtype, plans = dtype_name(dtype), []
+    regions = _for_each("region", region, _is_nested(region), count)
+    boxes = _for_each("box", box, _is_nested(box), count)
+    flips = _for_each("flip", flip, _is_list(flip), count)
+    dtype = dtype_name(dtype)
     platform = _core.Platform("cuda", {}) if _are_on_gpu(sources) else None
-    for source, part, mirror in zip(sources, boxes, flips, strict=True):
-        steps = (size, mode, shorter_side, part, crop, pad, mirror, like, antialias, mean, std)
-        shape = (3, source.height, source.width) if _pillow.is_image(source) else source.shape
-        operator = _core.operator("preprocess", *steps)
-        plans.append(_core.Plan(operator, shape, dtype, layout, False, platform))
+    # Once, since each reading of a tensor on a GPU waits for it.
+    mean, std = (x.flatten().tolist() if _is_tensor(x) else x for x in (mean, std))
 
-    shape = _batch_shape(plans)
+    def plan_for(index: int, frame: Any) -> _core.Plan:
+        source = sources[index]
+        shape = (3, source.height, source.width) if _pillow.is_image(source) else source.shape
+        steps = (size, mode, shorter_side, boxes[index], crop, pad, flips[index], like, antialias)
+        others = (mean, std, regions[index], longer_side, rounding, area, frame, patches)
+        try:
+            operator = _core.operator("preprocess", *steps, *others)
+            return _core.Plan(operator, shape, dtype, layout, False, platform)
+        except ValueError as error:
+            raise ValueError(f"{error}{f' (at image {index})' * (index > 0)}") from None
+
+    frame: Any = pad_to
+    if isinstance(pad_to, str):
+        if pad_to != "largest":
+            raise ValueError(f"preprocess: pad_to must be a size or 'largest', got {pad_to!r}")
+        frame = np.max([plan_for(n, None).facts["picture"] for n in range(count)], axis=0).tolist()
+    plans = [plan_for(index, frame) for index in range(count)]
+
+    shape, places = _batch_of(plans)
+    last_axis = 1 if layout == "channels_last" and patches is None else None
     if out is None:
-        out = empty_result(sources, shape, dtype, 1 if layout == "channels_last" else None)
+        out = empty_result(sources, shape, dtype, last_axis)
     elif tuple(getattr(out, "shape", shape if hasattr(out, "__dlpack__") else ())) != shape:
         raise ValueError(f"preprocess: out must be an array of shape {shape}, got {_shape_of(out)}")
     if isinstance(out, np.ndarray) or _is_tensor(out):
-        _run(plans, sources, out)
+        _run(plans, sources, out, places)
     else:
-        batch = empty_result([None], shape, dtype, 1 if layout == "channels_last" else None)
-        _run(plans, sources, batch)
+        batch = empty_result([None], shape, dtype, last_axis)
+        _run(plans, sources, batch, places)
         _copy_to_foreign_array(batch, out)
-    return out
+    if not return_sizes:
+        return out
+    sizes = np.array([plan.facts["picture"] for plan in plans], np.int64)
+    return out, sys.modules["torch"].from_numpy(sizes) if _is_tensor(out) else sizes
 
 
-def _run(plans: list[_core.Plan], sources: list[Any], batch: Any) -> None:
-    together, in_parts = [], []
+def _run(plans: list[_core.Plan], sources: list[Any], batch: Any, places: Sequence[Any]) -> None:
+    together, indices, in_parts = [], [], []
     for index, (plan, source) in enumerate(zip(plans, sources, strict=True)):
-        pixels = _pillow.rgb_pixels(source) if _pillow.is_image(source) else source
-        if pixels is None:
-            in_parts.append((plan, source, batch[index]))
+        if isinstance(source, _files.Jpeg):
+            pixels = source.file
         else:
-            together.append((plan, pixels, batch[index]))
-    if _core.run_together(together) is NotImplemented:
-        refuse("preprocess", [("out", batch), *(("an image", call[1]) for call in together)])
+            pixels = _pillow.rgb_pixels(source) if _pillow.is_image(source) else source
+        if pixels is None:
+            in_parts.append((plan, source, batch[places[index]]))
+        else:
+            together.append((plan, pixels, batch[places[index]]))
+            indices.append(index)
+    left_out: Any = _core.run_together(together)
+    if left_out is NotImplemented:
+        arrays = [call[1] for call in together if not isinstance(call[1], str | bytes)]
+        refuse("preprocess", [("out", batch), *(("an image", array) for array in arrays)])
     for call in in_parts:
         _pillow.preprocess_in_parts(*call)
+    for index in (indices[call] for call in left_out):
+        image = _files.decoded_whole(sources[index], index)
+        _run([plans[index]], [image], batch, [places[index]])
 
 
 def _copy_to_foreign_array(batch: Any, out: Any) -> None:
     """NumPy's own view of `out` would be read-only in older releases, and lack bfloat16."""
-    copy = _core.operator("interpolate", batch.shape[2:], mode="nearest")
+    copy = _core.operator("interpolate", batch.shape[-2:], mode="nearest")
     try:
         if _core.run(copy, batch, None, out) is not NotImplemented:
             return
@@ -163,6 +214,10 @@ def _shape_of(value: Any) -> object:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _is_nested(value: Any) -> bool:
+    return _is_list(value) and any(one is None or _is_list(one) for one in value)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -196,14 +251,19 @@ def _for_each(name: str, value: Any, is_list: bool, count: int) -> Any:
 
 
 def _sources(images: Any, channel_axis: int) -> list[Any]:
-    if _pillow.is_image(images):
+    if _pillow.is_image(images) or isinstance(images, _files.FILE_TYPES):
         images = [images]
     elif not isinstance(images, list | tuple):
         array = images if _is_tensor(images) else _as_numpy("an image", images)
         images = array if array.ndim == 4 else [array]
         if array.ndim == 4 and channel_axis in (1, 3):  # Counted with the batch's axis.
             channel_axis -= 1
-    return [_channels_first(image, channel_axis) for image in images]
+    return [
+        _files.source_of(image, index)
+        if isinstance(image, _files.FILE_TYPES)
+        else _channels_first(image, channel_axis)
+        for index, image in enumerate(images)
+    ]
 
 
 def _channels_first(image: Any, channel_axis: int) -> Any:
@@ -226,16 +286,21 @@ def _channels_first(image: Any, channel_axis: int) -> Any:
     return array.permute(2, 0, 1) if _is_tensor(array) else array.transpose(2, 0, 1)
 
 
-def _batch_shape(plans: list[_core.Plan]) -> tuple[int, ...]:
-    shape = plans[0].output_shape
-    for index, plan in enumerate(plans):
-        if plan.output_shape != shape:
-            same_channels = plan.output_shape[0] == shape[0]
+def _batch_of(plans: list[_core.Plan]) -> tuple[tuple[int, ...], Sequence[Any]]:
+    """The batch's shape, and each image's index in it. Matrices of patches follow each other."""
+    shapes = [plan.output_shape for plan in plans]
+    has_patches = len(shapes[0]) == 2
+    for index, shape in enumerate(shapes):
+        if shape[has_patches:] != shapes[0][has_patches:]:
+            same_channels = shape[has_patches] == shapes[0][has_patches]
             raise ValueError(
-                f"preprocess: image 0 becomes {shape}, but image {index} {plan.output_shape}; "
-                + ("give size or crop" if same_channels else "all need as many channels")
+                f"preprocess: image 0 becomes {shapes[0]}, but image {index} {shape}; "
+                + ("give size or crop, or pad_to" if same_channels else "all need as many channels")
             )
-    return len(plans), *shape
+    if not has_patches:
+        return (len(plans), *shapes[0]), range(len(plans))
+    ends = list(accumulate(rows for rows, _ in shapes))
+    return (ends[-1], shapes[0][1]), list(map(slice, [0, *ends], ends))
 
 
 def empty_result(sources: list[Any], shape: Shape, dtype: str, last_axis: int | None) -> Any:

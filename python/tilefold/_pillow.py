@@ -74,14 +74,14 @@ def rgb_pixels(image: Any) -> Pixels | None:
 
 def preprocess_in_parts(plan: _core.Plan, image: Any, out: Any) -> None:
     convert = _conversion_to_rgb(image)
-    if _run_in_bands(plan, image, convert, out):
-        return
     options, size = plan.operator.arguments, tuple(plan.facts["resized"])
+    if not options["patches"] and _run_in_bands(plan, image, convert, out):
+        return
     resized = memory.empty_pixels(3, *size)
     _resize_in_two_passes(plan, image, convert, resized)
     # The later steps follow a resize that changes nothing.
-    options |= {"shorter_side": None, "box": None}
-    if options["pad"] is None:
+    options |= dict.fromkeys(("shorter_side", "longer_side", "area", "region", "box"))
+    if options["pad"] is None or options["size"] is None:
         options["size"] = size
     rest = _core.operator("preprocess", **options)
     _core.Plan(rest, resized.shape, plan.problem["dtype"]).run(resized, out)
@@ -104,8 +104,9 @@ def resize(plan: _core.Plan, image: Any, pixels: Pixels | None) -> Any:
 
 
 def _resize_steeply(plan: _core.Plan, image: Any, out: Pixels) -> None:
-    options, whole = plan.operator.arguments, (0, 0, *image.size)
-    is_untouched = out.shape == plan.input_shape and (options["box"] or whole) == whole
+    options, (_, size) = plan.operator.arguments, _region_of(plan)
+    whole = 0, 0, *size[::-1]
+    is_untouched = out.shape[1:] == size and (options["box"] or whole) == whole
     if not options["alpha"] or options["mode"] == "nearest" or is_untouched:
         _resize_in_two_passes(plan, image, None, out)
         return
@@ -114,6 +115,13 @@ def _resize_steeply(plan: _core.Plan, image: Any, out: Pixels) -> None:
     resized = memory.empty_pixels(*out.shape)
     _resize_in_two_passes(plan, image, lambda part: part.convert(mode), resized)
     out[...] = memory.read(memory.borrowing(resized, mode).convert(image.mode))
+
+
+def _region_of(plan: _core.Plan) -> tuple[Range, Range]:
+    """Its (top, left), and its (height, width)."""
+    region = plan.operator.arguments["region"] or (0, 0, *plan.input_shape[1:])
+    top, left, height, width = map(int, region)
+    return (top, left), (height, width)
 
 
 def _read(image: Any, convert: Convert | None, rows: Range, columns: Range) -> Pixels:
@@ -125,6 +133,10 @@ def _read(image: Any, convert: Convert | None, rows: Range, columns: Range) -> P
 def _cut(whole: Range, longest: int) -> Iterator[Range]:
     step = max(longest, 1)
     return ((begin, min(begin + step, whole[1])) for begin in range(*whole, step))
+
+
+def _shifted(part: Range, offset: int) -> Range:
+    return part[0] + offset, part[1] + offset
 
 
 def _length(part: Range) -> int:
@@ -168,9 +180,10 @@ def _resize_in_two_passes(
         """From (height, width) to the order of the passes, which the pairs below have, or back."""
         return (first, second) if height_first else (second, first)
 
-    left, top, right, bottom = options["box"] or (0, 0, *image.size)
+    corner, size = _region_of(plan)
+    left, top, right, bottom = options["box"] or (0, 0, *size[::-1])
     spans = ordered((top, bottom), (left, right))
-    before, after = ordered(*plan.input_shape[1:]), ordered(*out.shape[1:])
+    before, after = ordered(*size), ordered(*out.shape[1:])
 
     def plan_for(shape: Range, size: Range, span: Any, region: Any) -> _core.Plan:
         (top, bottom), (left, right) = ordered(*span)
@@ -195,7 +208,8 @@ def _resize_in_two_passes(
         inputs = ordered(*first_pass(outputs, 1).input_region)[0]
         between = memory.empty_pixels(channels, *ordered(_length(outputs), _length(needed)))
         for strip in _cut(needed, most_pixels // _length(inputs)):
-            pixels = _read(image, convert, *ordered(inputs, strip))[:channels]
+            rows, columns = map(_shifted, ordered(inputs, strip), corner)
+            pixels = _read(image, convert, rows, columns)[:channels]
             rows, columns = ordered(slice(None), slice(strip[0] - needed[0], strip[1] - needed[0]))
             first_pass(outputs, _length(strip)).run(pixels, between[:, rows, columns])
         rows, columns = ordered(slice(*outputs), slice(None))

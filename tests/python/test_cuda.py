@@ -179,6 +179,13 @@ def test_photographs_have_the_bits_of_the_cpu(mode):
     batch = tilefold.preprocess([image.cuda() for image in images], **steps)
     assert batch.is_cuda
     assert torch.equal(batch.cpu(), tilefold.preprocess(images, **steps))
+    for others in (
+        {"region": (5, 6, 30, 40), "size": 24, "dtype": "uint8"},
+        {"longer_side": 90, "pad_to": "largest", "mean": torch.full((3,), 0.5).cuda()},
+        {"area": (3136, 50176), "patches": (14, 2, 2)},
+    ):
+        batch = tilefold.preprocess([image.cuda() for image in images], mode=mode, **others)
+        assert torch.equal(batch.cpu(), tilefold.preprocess(images, mode=mode, **others))
     resized = tilefold.resize_image(images[0].cuda(), (224, 224), mode)
     assert torch.equal(resized.cpu(), tilefold.resize_image(images[0], (224, 224), mode))
 
