@@ -20,6 +20,8 @@ int openmp_team_size() { return 1; }
 
 int default_threads() { return 1; }
 
-void run_on_openmp(int /*workers*/, int /*team*/, const std::function<void(int)>& task) { task(0); }
+void run_on_threads(int /*workers*/, int /*team*/, const std::function<void(int)>& task) {
+  task(0);
+}
 
 }  // namespace tilefold::cpu

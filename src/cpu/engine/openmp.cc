@@ -4,96 +4,26 @@
 //
 // - Before a fork, the pool is ended. Parent and child each start a new one when they need it.
 // - If tilefold is loaded only after a fork, it is too late for that, and nothing tells whether
-//   there was a pool. The surviving thread then leaves its regions to a new thread, the deputy.
+//   there was a pool. The surviving thread then runs on tilefold's own pool.
 #include "cpu/engine/openmp.h"
 
 #include <omp.h>
 #include <pthread.h>
-#include <semaphore.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 
 #include "cpu/engine/machine.h"
+#include "cpu/engine/pool.h"
 #include "cpu/engine/system.h"
 
 namespace tilefold::cpu {
 namespace {
 
-// libgomp ends the threads that a smaller team leaves out, and starting them again costs far more
-// than waking them. So a team grows at once, but shrinks only after many calls that needed less.
-int size_for_recent_calls(int workers) {
-  constexpr int kRecentCalls = 256;
-  thread_local int size = 0;
-  thread_local int most_needed = 0;
-  thread_local int calls = 0;
-  size = std::max(size, workers);
-  most_needed = std::max(most_needed, workers);
-  if (++calls == kRecentCalls) {
-    size = most_needed;
-    most_needed = calls = 0;
-  }
-  return size;
-}
-
-struct Region {
-  int first_worker;
-  int workers;
-  int team;
-  const std::function<void(int)>* task;
-
-  void open() const {
-#pragma omp parallel num_threads(team - first_worker)
-    if (const int worker = first_worker + omp_get_thread_num(); worker < workers) (*task)(worker);
-  }
-};
-
-// A thread that opens regions for one other thread. It lasts as long as the process.
-class Deputy {
- public:
-  // Null if no thread can be started.
-  static Deputy* start() {
-    auto deputy = std::make_unique<Deputy>();
-    sem_init(&deputy->asked_, 0, 0);
-    sem_init(&deputy->finished_, 0, 0);
-    pthread_t thread{};
-    if (pthread_create(&thread, nullptr, serve, deputy.get()) != 0) return nullptr;
-    pthread_detach(thread);
-    return deputy.release();
-  }
-
-  // The caller is the first worker, and so is not idle while the deputy wakes.
-  void run(int workers, int team, const std::function<void(int)>& task) {
-    region_ = {.first_worker = 1, .workers = workers, .team = team, .task = &task};
-    sem_post(&asked_);
-    task(0);
-    wait_for(finished_);
-  }
-
- private:
-  static void wait_for(sem_t& semaphore) {
-    while (sem_wait(&semaphore) != 0) continue;  // A signal ends the wait early.
-  }
-
-  static void* serve(void* self) {
-    for (auto& deputy = *static_cast<Deputy*>(self);;) {
-      wait_for(deputy.asked_);
-      deputy.region_.open();
-      sem_post(&deputy.finished_);
-    }
-  }
-
-  sem_t asked_{};
-  sem_t finished_{};
-  Region region_{};
-};
-
 // A runtime that came into the process together with tilefold has no pool from before a fork.
 bool main_pool_may_be_dead = load_position(reinterpret_cast<const void*>(&omp_get_max_threads)) <
                                  load_position(reinterpret_cast<const void*>(&default_threads)) &&
                              is_forked_process();
-Deputy* main_deputy = nullptr;
 thread_local bool forks_with_doubtful_pool = false;
 
 // The thread that survives a fork is the child's main thread.
@@ -106,10 +36,7 @@ void before_fork() {
   if (!forks_with_doubtful_pool) omp_pause_resource_all(omp_pause_soft);
 }
 
-void after_fork_in_child() {
-  main_pool_may_be_dead = forks_with_doubtful_pool;
-  main_deputy = nullptr;
-}
+void after_fork_in_child() { main_pool_may_be_dead = forks_with_doubtful_pool; }
 
 [[maybe_unused]] const int kForkHandlers =
     pthread_atfork(before_fork, nullptr, after_fork_in_child);
@@ -129,17 +56,15 @@ int default_threads() {
   return size == kUnchosenTeamSize ? available_cores() : size;
 }
 
-void run_on_openmp(int workers, int team, const std::function<void(int)>& task) {
-  if (team == 0) team = size_for_recent_calls(workers);
-  if (omp_in_parallel() != 0) {
-    task(0);
-  } else if (!own_pool_may_be_dead()) {
-    Region{.first_worker = 0, .workers = workers, .team = team, .task = &task}.open();
-  } else {
-    if (main_deputy == nullptr) main_deputy = Deputy::start();
-    if (main_deputy == nullptr) return task(0);
-    main_deputy->run(workers, team, task);
+void run_on_threads(int workers, int team, const std::function<void(int)>& task) {
+  if (omp_in_parallel() != 0) return task(0);
+  // Where OpenMP has bound the caller to one core, threads that it starts would all share that.
+  const bool shares = team > 0 || omp_get_proc_bind() != omp_proc_bind_false;
+  if (!shares || own_pool_may_be_dead()) {
+    return run_on_pool(std::min(workers, omp_get_thread_limit()), task);
   }
+#pragma omp parallel num_threads(team > 0 ? team : default_threads())
+  if (const int worker = omp_get_thread_num(); worker < workers) task(worker);
 }
 
 }  // namespace tilefold::cpu

@@ -1,4 +1,4 @@
-// All that tilefold asks of OpenMP, whose threads it shares with the rest of the process.
+// All that tilefold asks of OpenMP: its limits, and the threads that PyTorch uses too.
 #pragma once
 
 #include <functional>
@@ -15,8 +15,8 @@ int openmp_team_size();
 // How many threads a run may use if its caller sets no limit.
 int default_threads();
 
-// Calls `task(0)` to `task(workers - 1)` side by side; a thread limit may leave out all but the
-// first. `team` is the number of threads to wake, or 0 for no more than recent calls have needed.
-void run_on_openmp(int workers, int team, const std::function<void(int)>& task);
+// Calls `task(0)` to `task(workers - 1)` side by side; all but the first may be left out.
+// `team` is the number of OpenMP's threads to wake, or 0 for those of tilefold's own pool.
+void run_on_threads(int workers, int team, const std::function<void(int)>& task);
 
 }  // namespace tilefold::cpu

@@ -1,11 +1,13 @@
 #include "cpu/engine/threads.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
 #include <vector>
 
 #include "cpu/engine/openmp.h"
+#include "cpu/engine/thread_account.h"
 #include "plan/interruption.h"
 
 namespace tilefold::cpu {
@@ -96,16 +98,6 @@ int64_t threads_at_hand(const RunOptions& options) {
   return options.threads > 0 ? options.threads : default_threads();
 }
 
-void run_workers(int workers, const RunOptions& options, const std::function<void(int)>& task) {
-  if (workers == 1) {
-    task(0);
-  } else if (options.executor != nullptr) {
-    options.executor->run(workers, task);
-  } else {
-    run_on_openmp(workers, options.threads, task);
-  }
-}
-
 }  // namespace
 
 int64_t useful_cores(double cost_ns, int64_t cores) {
@@ -125,8 +117,12 @@ void parallel_for(int64_t tasks, int64_t max_threads, const RunOptions& options,
     body({0, tasks});
     return;
   }
-  Dealer dealer(tasks, workers, body, interrupter != nullptr);
-  Clock::time_point deadline;
+  thread_local ThreadAccount account;
+  const auto goes_alone = [&] {
+    return workers > 1 && options.executor == nullptr && account.time_alone().count() > 0;
+  };
+  Dealer dealer(tasks, workers, body, interrupter != nullptr || goes_alone());
+  Clock::time_point deadline = Clock::time_point::max();
   const std::function<void(int)> task = [&](int worker) { dealer.work(worker, deadline); };
   // Checks come between parallel regions, so that a signal handler may fork or start another run.
   do {
@@ -134,9 +130,20 @@ void parallel_for(int64_t tasks, int64_t max_threads, const RunOptions& options,
       interrupter->check_if_due();
       deadline = interrupter->deadline();
     }
-    run_workers(workers, options, task);
+    if (workers == 1) {
+      task(0);
+    } else if (options.executor != nullptr) {
+      options.executor->run(workers, task);
+    } else if (goes_alone()) {
+      const Clock::time_point start = Clock::now();
+      dealer.work(0, std::min<Clock::time_point>(deadline, start + account.time_alone()));
+      account.book_alone(Clock::now() - start);
+    } else {
+      account.measure(task,
+                      [&](const auto& timed) { run_on_threads(workers, options.threads, timed); });
+    }
     dealer.rethrow();
-  } while (interrupter != nullptr && dealer.has_tasks());
+  } while (dealer.has_tasks());
 }
 
 }  // namespace tilefold::cpu
