@@ -1,7 +1,8 @@
 // Devices, and the steps of a run: its tables, and then its kernels.
 #include <cuda_runtime.h>
 
-#include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -49,6 +50,25 @@ std::vector<DeviceFigures> read_devices() {
   return {};
 }
 
+__global__ void probe() {}
+
+// Only the driver knows whether it can load our code: a build may have no PTX, or the driver may be
+// too old to compile it. All kernels are built for the same architectures, so one stands for all.
+void require_code(std::string_view operator_name, int index) {
+  const DeviceScope scope(DeviceLauncher{operator_name, index, nullptr});
+  cudaFuncAttributes attributes{};
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), operator_name, index);
+  throw std::runtime_error(
+      std::string(operator_name) + ": cannot run on cuda:" + std::to_string(index) +
+      ": this build's code does not load on sm_" +
+      std::to_string(10 * properties.major + properties.minor) + " (" + cudaGetErrorString(status) +
+      "); build it again with CMAKE_CUDA_ARCHITECTURES");
+}
+
 }  // namespace
 
 const std::vector<DeviceFigures>& devices() {
@@ -75,19 +95,12 @@ void require_device(std::string_view operator_name, int index) {
   check(status, operator_name, index);
   if (index < 0 || index >= count) check(cudaErrorInvalidDevice, operator_name, index);
 
-  int major = 0;
-  int minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index), operator_name,
-        index);
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index), operator_name,
-        index);
-  constexpr int kOldest = std::min({__CUDA_ARCH_LIST__}) / 10;
-  if (10 * major + minor < kOldest) {
-    throw std::runtime_error(
-        std::string(operator_name) + ": cannot run on cuda:" + std::to_string(index) +
-        ": it is sm_" + std::to_string(10 * major + minor) + ", and this tilefold needs sm_" +
-        std::to_string(kOldest) + "; build it again with CMAKE_CUDA_ARCHITECTURES");
-  }
+  // Asking takes the device's context, so it is done once. Devices past the last bit ask each time.
+  static std::atomic<std::uint64_t> have_code = 0;
+  const std::uint64_t bit = index < 64 ? std::uint64_t{1} << index : 0;
+  if ((have_code & bit) != 0) return;
+  require_code(operator_name, index);
+  have_code |= bit;
 }
 
 void launch(const Job& job, const Buffers& buffers, const Workspace& workspace, void* stream) {

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "cuda/runtime.h"
 #include "cuda/workspace.h"
 #include "device_call.h"
 #include "plan/backends.h"
@@ -230,6 +231,16 @@ TEST(Cuda, PlansEachDeviceWithItsOwnFigures) {
     must(cudaGetDeviceProperties(&properties, index));
     EXPECT_EQ(platform_of_gpu({Device::Kind::cuda, index}).figure("cores"),
               Fact::Value(int64_t{properties.multiProcessorCount}));
+  }
+}
+
+TEST(Cuda, RefusesADeviceForWhichTheBuildHasNoCode) {
+  cudaDeviceProp properties{};
+  must(cudaGetDeviceProperties(&properties, 0));
+  if (std::string_view(properties.name) != "the host") GTEST_SKIP() << "needs the stand-in";
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_NO_THROW(cuda::require_device("avg_pool", 1));
+    EXPECT_THROW(cuda::require_device("avg_pool", 2), std::runtime_error);
   }
 }
 

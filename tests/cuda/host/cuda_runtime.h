@@ -15,7 +15,6 @@
 #define __launch_bounds__(...)
 // Unlike `static`, this may follow `extern`. All the fibers of a block run on one thread.
 #define __shared__ thread_local
-#define __CUDA_ARCH_LIST__ 800
 
 inline void __syncthreads() { on_host::meet_block(); }
 

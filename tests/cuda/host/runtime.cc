@@ -1,4 +1,5 @@
-// A stand-in for CUDA's runtime, with two devices, that is as unkind as CUDA's rules allow.
+// A stand-in for CUDA's runtime, that is as unkind as CUDA's rules allow.
+// It has two devices, and a third for which the build has no code.
 //
 // Queued work runs only when something waits for it, but memory is freed as early as its stream
 // allows. Memory starts as NaNs, ends at a page that faults, and faults once it is freed. Streams
@@ -53,8 +54,9 @@ struct CUctx_st {
 
 namespace {
 
-constexpr int kDevices = 2;
-CUctx_st contexts[kDevices] = {{0}, {1}};
+constexpr int kDevices = 3;
+constexpr int kDeviceWithoutCode = 2;
+CUctx_st contexts[kDevices] = {{0}, {1}, {2}};
 thread_local std::vector<CUcontext> context_stack;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 int captures = 0;
@@ -169,10 +171,10 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return give(properties, {"the host", device == 0 ? 132 : 108, 2048});
+  return give(properties, {"the host", device == 0 ? 132 : 108, 2048, 9, 0});
 }
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  return give(value, attribute == cudaDevAttrComputeCapabilityMajor ? 9 : 0);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*kernel*/)()) {
+  return current_device() == kDeviceWithoutCode ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 cudaError_t cudaDeviceSynchronize() {
   for (CUstream_st& stream : streams()) {
