@@ -254,10 +254,11 @@ check-cuda-sanitized: packages
 	$(call build-sanitized,asan,address$(COMMA)undefined,cuda_host_test)
 	$(BUILD)-asan/tests/cuda/cuda_host_test --gtest_brief=1
 
-# ThreadSanitizer cannot follow OpenMP; these tests lend their own threads.
+# ThreadSanitizer cannot follow OpenMP; these tests run on other threads.
 check-threads: packages
-	$(call build-sanitized,tsan,thread,kernel_test)
+	$(call build-sanitized,tsan,thread,kernel_test process_test)
 	$(BUILD)-tsan/tests/cpp/kernel_test --gtest_filter='Sharing.*'
+	$(BUILD)-tsan/tests/cpp/process_test --gtest_filter='Pool.*'
 
 check-neon: packages
 	@$(APT) g++-aarch64-linux-gnu qemu-user googletest
@@ -293,7 +294,7 @@ check-memory: configure
 	OMP_WAIT_POLICY=passive $(BUILD)/tests/slow/memory_limits
 
 check-networks: module .venv/networks.installed
-	$(BIN)/python -m pytest tests/python/test_fuse_networks.py tests/python/test_torch_decisions.py -m slow
+	$(BIN)/python -m pytest tests/python/test_fuse_networks.py tests/python/test_torch_*.py -m slow
 
 fuzz-plans: packages
 	$(call build-sanitized,asan,address$(COMMA)undefined,fuzz_plans)
