@@ -91,6 +91,7 @@ def time_changing_lengths() -> None:
     functional = torch.nn.functional
     calls: dict[str, Callable[[Any], object]] = {
         "linear": lambda x: functional.interpolate(x, scale_factor=2, mode="linear"),
+        "linear by 1.37": lambda x: functional.interpolate(x, scale_factor=1.37, mode="linear"),
         "nearest": lambda x: functional.interpolate(x, scale_factor=2),
         "avg_pool": lambda x: functional.avg_pool1d(x, 3, 2),
         "max_pool": lambda x: functional.max_pool1d(x, 2),

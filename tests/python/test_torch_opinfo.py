@@ -8,7 +8,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import tilefold.torch
 from torch_support import assert_same, sample, taken
+from torch_support import every_signal_taken as every_signal_taken
 from torch_support import fresh_report as fresh_report
+
+pytestmark = pytest.mark.usefixtures("every_signal_taken")
 
 OPERATORS = [
     info

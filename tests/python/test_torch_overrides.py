@@ -17,7 +17,10 @@ from tilefold.torch import _rules
 from tilefold.torch._overrides import kernels
 from tilefold.torch._overrides.aten import RESAMPLING
 from torch_support import Net, assert_same, channels_last, sample, taken, training_step
+from torch_support import every_signal_taken as every_signal_taken
 from torch_support import fresh_report as fresh_report
+
+pytestmark = pytest.mark.usefixtures("every_signal_taken")
 
 
 def results_and_gradients(function, *tensors):

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import tilefold.torch
+from tilefold.torch._overrides import short_signals
 
 HAS_LANCZOS = hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
 
@@ -61,6 +62,12 @@ def training_step(net, x):
     x = x.clone().requires_grad_()
     y = net(x)
     return [y, *torch.autograd.grad(y.square().sum(), [x, *net.parameters()])]
+
+
+@pytest.fixture
+def every_signal_taken(monkeypatch):
+    """So that small samples reach the code that serves long signals."""
+    monkeypatch.setattr(short_signals, "RULES", {})
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from tilefold.torch._sizes import example_of
@@ -72,13 +73,16 @@ class Report:
         return "\n".join(lines)
 
 
-_entries: dict[tuple[str, str, bool, str], Entry] = {}
+_entries: dict[tuple[str, torch.dtype, bool, str], Entry] = {}
 _rewrites: dict[tuple[Site, bool], Rewrite] = {}
 
 
 def entry_for(operator: str, x: Tensor, *, taken: bool, reason: str) -> Entry:
-    key = (operator, str(x.dtype).removeprefix("torch."), taken, reason)
-    return _entries.setdefault(key, Entry(*key, ()))
+    key = (operator, x.dtype, taken, reason)
+    if (entry := _entries.get(key)) is not None:
+        return entry
+    dtype = str(x.dtype).removeprefix("torch.")
+    return _entries.setdefault(key, Entry(operator, dtype, taken, reason, ()))
 
 
 def count(entry: Entry, shape: Sequence[int]) -> None:

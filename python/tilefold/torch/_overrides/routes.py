@@ -13,6 +13,7 @@ from tilefold import _core
 from tilefold._arguments import dtype_name
 from tilefold._types import Layout
 from tilefold.torch import _rules
+from tilefold.torch._overrides import short_signals
 from tilefold.torch._overrides.aten import Operator, require
 from tilefold.torch._report import Entry, count, entry_for
 from tilefold.torch._rules import DeclinedError, Translation
@@ -37,6 +38,11 @@ def forget() -> None:
 
 def run(operator: Operator, arguments: Sequence[Any]) -> Any:
     """The result of an aten call from below autograd, or None if PyTorch must run it."""
+    is_short = short_signals.RULES.get(operator.name)
+    if is_short and is_short(*arguments):
+        x = arguments[0]
+        count(entry_for(operator.name, x, taken=False, reason=short_signals.REASON), x.shape)
+        return None
     parts: list[Any] = [operator, torch.are_deterministic_algorithms_enabled()]
     for argument in arguments:
         if type(argument) is list:
