@@ -20,6 +20,7 @@ PATHS = {
     # Operators and overrides.
     "FrameAction": "torch._C:_dynamo.eval_frame._FrameAction",
     "FrameExecStrategy": "torch._C:_dynamo.eval_frame._FrameExecStrategy",
+    "assert_on_device": "torch:_assert_async",
     "autocast_disabled": "torch._C:_DisableAutocast",
     "below_autograd": "torch._C:_AutoDispatchBelowAutograd",
     "convolution_backend": "torch._C:_select_conv_backend",

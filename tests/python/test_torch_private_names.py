@@ -34,6 +34,7 @@ NAMES = """
     torch._C._len_torch_dispatch_stack
     torch._C._nn
     torch._C._select_conv_backend
+    torch._assert_async
     torch._dynamo.config
     torch._dynamo.convert_frame.CatchErrorsWrapper
     torch._dynamo.convert_frame.ConvertFrameAssert

@@ -26,6 +26,7 @@ _MATRIX_INSTRUCTIONS = "PyTorch's 16-bit convolution uses this CPU's matrix inst
 _FEWEST_CHANNELS = 8
 
 MAY_IGNORE_FACTOR = "PyTorch may ignore the scale factor of an axis that keeps or doubles its size"
+NOT_TUNED_FOR_GPU = "no tuned CUDA kernel serves it"
 
 # On small tensors the planner chooses scalar code because it starts soonest, not as a last resort.
 _MOST_SCALAR_ELEMENTS = 2**13
@@ -49,6 +50,16 @@ class Translation:
     reads_indices: bool = False
     #: The weight and the bias are aten's second and third. Backward, the input and the weight are.
     weight_shape: Sequence[int] | None = None
+
+
+def require_gpu(operator: str, x: Tensor) -> None:
+    """Raises unless this build's kernels can run on the tensor's device."""
+    if torch.version.hip is not None:
+        raise DeclinedError("this PyTorch runs on ROCm, and tilefold has only CUDA kernels")
+    try:
+        _core.require_cuda_device(operator, x.get_device())
+    except RuntimeError as error:
+        raise DeclinedError(str(error)) from None
 
 
 def is_photograph(call: Translation, x: Tensor) -> bool:
@@ -85,7 +96,7 @@ def why_slower(call: Translation, x: Tensor, plan: _core.Plan) -> str | None:
     # Some of PyTorch's backward kernels refuse to run in its deterministic mode. Ours never do.
     needed = call.backward and torch.are_deterministic_algorithms_enabled()
     if x.is_cuda and not plan.tuned and not needed:
-        return "no tuned CUDA kernel serves it"
+        return NOT_TUNED_FOR_GPU
     if x.is_cpu and not plan.tuned:
         shapes = (plan.input_shape, plan.output_shape, call.weight_shape or ())
         if max(map(math.prod, shapes)) > _MOST_SCALAR_ELEMENTS:

@@ -17,6 +17,8 @@ Changing it:
 
 What the changed graph calls, with real tensors under `fuse` and with fake ones under the backend:
     pending.py      a resized tensor that has not been computed
+    resizes.py      that resize in tilefold's words, and on its kernels for a GPU
     convolution.py  its convolution
+    prices.py       which parts of a convolution to fold on a GPU
     decisions.py    its argmax, comparison or loss
 """

@@ -16,7 +16,7 @@ from torch.fx.node import map_arg
 from tilefold import _core
 from tilefold import _torch_private as private
 from tilefold.torch import _formats, _rules, _sizes
-from tilefold.torch._fusion import nodes, pending
+from tilefold.torch._fusion import nodes, resizes
 from tilefold.torch._fusion.nodes import operand_of, value_of
 from tilefold.torch._fusion.rewrites import graphs_in, rewrite
 from tilefold.torch._operators import calls
@@ -38,7 +38,7 @@ def backend(
     options: dict[str, Any] | None = None,
 ) -> Any:
     """`mode` and `options` are `torch.compile`'s, and go to Inductor."""
-    rewrite(graph)
+    rewrite(graph, cuda="CUDA" in kernels.served())
     forward: Counted = []
     backward: Counted = []
     for inner in graphs_in(graph):
@@ -111,12 +111,9 @@ def _take(node: fx.Node, forward: Counted, backward: Counted) -> None:
 def _aten_name(name: str, axes: int, given: Options, differentiated: bool) -> str:
     if name == "conv_transpose":
         return "convolution"
-    if given.get("mode") == "area":
-        name = "adaptive_avg_pool"
     if name == "interpolate":
-        mode = given.get("mode", "nearest").replace("-", "_")
-        name = f"upsample_{mode}{axes}d{'_aa' if given.get('antialias') else ''}"
-    elif name == "max_pool" and (differentiated or given["return_indices"]):
+        return resizes.aten_name(given, axes)
+    if name == "max_pool" and (differentiated or given["return_indices"]):
         name = f"max_pool{max(axes, 2)}d_with_indices"
     else:
         name = f"{name}{axes if name == 'max_pool' else max(axes, 2)}d"
@@ -125,7 +122,7 @@ def _aten_name(name: str, axes: int, given: Options, differentiated: bool) -> st
 
 def _options(name: str, axes: int, x: Tensor, given: Options) -> Options:
     if name == "interpolate":
-        return pending.options_of(x, given)
+        return resizes.options_of(x, given)
     return nodes.window_options(name, axes, given)
 
 

@@ -10,6 +10,7 @@ import functools
 import pkgutil
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
@@ -23,32 +24,37 @@ Model = TypeVar("Model", bound=Callable[..., Any])
 _TRACERS: tuple[Watcher, ...] = ("dynamo", "tracer", "export", "jit", "fx")
 
 
-def fuse(model: Model) -> Model:
+def fuse(model: Model, *, cuda: bool = False) -> Model:
     """A faster form of a module or function, with its resizes folded into its convolutions.
 
     Its other pooling, resize and transposed convolution run as under `enable()`. A fused module is
     a second handle on the same parameters, buffers, hooks and `training` flag. The first call in
     each mode takes some seconds to capture a graph, which then serves other sizes and batches.
     `report()` lists each rewrite that was made or refused, and each resize that was not captured.
+
+    On a GPU, 1x1 convolutions and linear layers move before their resize, in PyTorch's operators.
+    With `cuda=True`, tilefold's kernels also serve CUDA resizes, and make the other rewrites.
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"fuse: the model must be a module or a function, got {model!r}")
     if isinstance(model, getattr(getattr(torch, "jit", None), "ScriptModule", ())):
         return model
-    return cast(Model, _second_handle(model) if isinstance(model, nn.Module) else _Fused(model))
+    if isinstance(model, nn.Module):
+        return cast(Model, _second_handle(model, bool(cuda)))
+    return cast(Model, _Fused(model, bool(cuda)))
 
 
 class _Fused:
     """A fused function or method. A copy of a fused method is bound to the copy of its object."""
 
-    __slots__ = ("__dict__", "__weakref__", "_captured", "_original")
+    __slots__ = ("__dict__", "__weakref__", "_captured", "_cuda", "_original")
 
-    def __init__(self, original: Callable[..., Any]) -> None:
+    def __init__(self, original: Callable[..., Any], cuda: bool) -> None:
         # Imported here, so that only a program that fuses pays for Dynamo.
         from tilefold.torch._fusion.frames import Captured
 
         functools.update_wrapper(self, original, updated=())
-        self._original, self._captured = original, Captured(original)
+        self._original, self._cuda, self._captured = original, cuda, Captured(original, cuda)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_watched(by=_TRACERS):
@@ -65,12 +71,13 @@ class _Fused:
             is_decorated = pkgutil.resolve_name(f"{self.__module__}:{name}") is self
         except (KeyError, AttributeError, ImportError, ValueError):
             is_decorated = False
-        return name if is_decorated else (fuse, (self._original,))
+        return name if is_decorated else (partial(fuse, cuda=self._cuda), (self._original,))
 
 
-def _second_handle(model: nn.Module) -> nn.Module:
+def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
     """Of a subclass, so that the model's own methods and the keys of its `state_dict` stay."""
     kind: Any = type(model)
+    fuse_alike = partial(fuse, cuda=cuda)
 
     def method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
         inherited = getattr(kind, name)
@@ -88,18 +95,18 @@ def _second_handle(model: nn.Module) -> nn.Module:
         return model.forward(*arguments, **keywords)  # A GraphModule replaces its own.
 
     members = {
-        "__call__": method("__call__", _Fused(model)),
-        "forward": method("forward", _Fused(forward)),
-        "__reduce_ex__": method("__reduce_ex__", lambda _protocol: (fuse, (model,))),
+        "__call__": method("__call__", _Fused(model, cuda)),
+        "forward": method("forward", _Fused(forward, cuda)),
+        "__reduce_ex__": method("__reduce_ex__", lambda _protocol: (fuse_alike, (model,))),
         "__module__": kind.__module__,
     }
     # A GraphModule or a parametrized module copies itself, and would know nothing of the handle.
     if hasattr(kind, "__deepcopy__"):
         members["__deepcopy__"] = method(
-            "__deepcopy__", lambda memo: fuse(copy.deepcopy(model, memo))
+            "__deepcopy__", lambda memo: fuse_alike(copy.deepcopy(model, memo))
         )
     if hasattr(kind, "__copy__"):
-        members["__copy__"] = method("__copy__", lambda: fuse(copy.copy(model)))
+        members["__copy__"] = method("__copy__", lambda: fuse_alike(copy.copy(model)))
     handle: nn.Module = object.__new__(type(kind.__name__, (kind,), members))
     object.__setattr__(handle, "__dict__", model.__dict__)
     return handle

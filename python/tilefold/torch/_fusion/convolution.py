@@ -7,8 +7,11 @@ A convolution is a sum over its input channels, so it splits as its operand does
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,25 +21,43 @@ from tilefold import _core
 from tilefold import _torch_private as private
 from tilefold._tracing import is_watched
 from tilefold.torch import _formats, _sizes
+from tilefold.torch._fusion import prices, resizes
 from tilefold.torch._fusion.pending import Part, Pending
-from tilefold.torch._operators import autograd, interpolate_conv
+from tilefold.torch._operators import autograd, conv_gradients, interpolate_conv
 from tilefold.torch._rules import DeclinedError
 from tilefold.torch._sizes import Options
+
+#: From a tensor, a weight and a bias.
+Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+class _Fold(NamedTuple):
+    name: str
+    #: Takes the resize's input.
+    run: Product
+
+
+#: For one part: its fold, or why it has none, or None if it has no resize.
+Outcome = _Fold | str | None
 
 
 def convolve(pending: Pending, weight: Tensor, bias: Tensor | None, geometry: Options) -> Tensor:
     """`geometry` has the convolution's keywords."""
     channels_last = _gives_channels_last(pending, weight, geometry)
-    result = _folded(pending, weight, bias, geometry, channels_last)
+    product: Product = partial(_convolved, **geometry)
+    result = _folded(pending, weight, bias, geometry, channels_last, product)
     if result is None:
-        result = _plain(_operand(pending, weight, bias), weight, bias, geometry)
+        result = product(_operand(pending, weight, bias), weight, bias)
     return result if pending.batched else result[0]
 
 
 def linear(pending: Pending, weight: Tensor, bias: Tensor | None, flattened: bool) -> Tensor:
     """A linear layer over the channels, which is a convolution with a kernel of 1."""
     kernel = weight[(..., *[None] * (len(pending.shape) - 2))]
-    result = _folded(pending, kernel, bias, {"padding": 0, "dilation": 1, "groups": 1}, True)
+    # On a GPU a convolution may round its operands to TF32, where a linear layer would not.
+    product = _convolved if pending.parts[0].on_cpu else _multiplied
+    geometry = {"padding": 0, "dilation": 1, "groups": 1}
+    result = _folded(pending, kernel, bias, geometry, True, product)
     x = _operand(pending, weight, bias) if result is None else result
     x = (x.flatten(2) if flattened else x).movedim(1, -1)
     return functional.linear(x, weight, bias) if result is None else x
@@ -51,7 +72,12 @@ def _operand(pending: Pending, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _folded(
-    pending: Pending, weight: Tensor, bias: Tensor | None, geometry: Options, channels_last: bool
+    pending: Pending,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Options,
+    channels_last: bool,
+    product: Product,
 ) -> Tensor | None:
     """None if no part folds."""
     weight, bias = autograd.autocast(weight, bias)
@@ -62,40 +88,53 @@ def _folded(
     if not fits or (bias is not None and bias.shape != weight.shape[:1]):
         return None  # PyTorch raises its own error.
     all_columns = weight.split(widths, 1) if len(widths) > 1 else [weight]
+    parts = list(map(_without_idle_resize, pending.parts))
+    if parts[0].on_cpu:
+        outcomes = [
+            _attempt(_fold_on_cpu, part, columns, geometry, working_format)
+            for part, columns in zip(parts, all_columns, strict=True)
+        ]
+    else:
+        outcomes = _folds_on_gpu(parts, all_columns, geometry, working_format, product)
     folds, plain, plain_columns = [], [], []
-    for part, columns in zip(pending.parts, all_columns, strict=True):
-        if part.resize and part.resize.get("size") and part.lengths == list(part.x.shape[2:]):
-            part = replace(part, resize=None)
-        if part.resize is not None:
-            try:
-                options = _options(part, columns, geometry, working_format)
-            except DeclinedError as error:
-                part.note(False, str(error))
-            else:
-                part.note(True, "folded")
-                low = _formats.in_format(autograd.autocast(part.x)[0], working_format)
-                low = part.to_save(weight, bias) if low is part.x else low
-                folds.append((options, _formats.in_format(low, working_format), columns))
-                continue
+    for part, columns, outcome in zip(parts, all_columns, outcomes, strict=True):
+        if isinstance(outcome, _Fold):
+            part.note(True, outcome.name)
+            low = _formats.in_format(autograd.autocast(part.x)[0], working_format)
+            low = part.to_save(weight, bias) if low is part.x else low
+            folds.append(partial(outcome.run, _formats.in_format(low, working_format), columns))
+            continue
+        if outcome is not None:
+            part.note(False, outcome)
         plain.append(part)
         plain_columns.append(columns)
     if not folds:
         return None
 
-    total = None
+    terms: list[Callable[[Tensor | None], Tensor]] = [*folds]
     if plain:
         x = _operand(Pending(plain, channels_last and weight.ndim > 3), weight, bias)
-        total, bias = _plain(x, _joined(plain_columns), bias, geometry), None
-    for fold in folds:
-        term, bias = interpolate_conv.fastest(*fold, bias), None
-        total = term if total is None else _added(total, term)
-    assert total is not None
-    return _formats.in_format(total, channels_last)
+        # The first term is added to in place, which in a view costs the backward pass a copy.
+        place = len(terms) if product is _multiplied else 0
+        terms.insert(place, partial(product, x, _joined(plain_columns)))
+    total = terms[0](bias)
+    for term in terms[1:]:
+        total = _added(total, term(None))
+    return _formats.in_format(total.to(weight.dtype), channels_last)
 
 
-def _plain(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Options) -> Tensor:
+def _without_idle_resize(part: Part) -> Part:
+    is_idle = part.resize and part.resize.get("size") and part.lengths == list(part.x.shape[2:])
+    return replace(part, resize=None) if is_idle else part
+
+
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
     result: Tensor = getattr(functional, f"conv{weight.ndim - 2}d")(x, weight, bias, **geometry)
     return result
+
+
+def _multiplied(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return functional.linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
 
 
 def _gives_channels_last(pending: Pending, weight: Tensor, geometry: Options) -> bool:
@@ -116,19 +155,94 @@ def _gives_channels_last(pending: Pending, weight: Tensor, geometry: Options) ->
     return bool(backend.name == "Mkldnn")
 
 
-def _options(part: Part, weight: Tensor, geometry: Options, channels_last: bool) -> Options:
-    """Those of `interpolate_conv`. Raises if it would differ from PyTorch, or lose."""
-    options, axes = part.options(), part.x.ndim - 2
+def _attempt(fold: Callable[..., _Fold], part: Part, weight: Tensor, *rest: Any) -> Outcome:
+    if part.resize is None:
+        return None
     if autograd.autocast_type(part.x) != weight.dtype:
-        raise DeclinedError("the resize has another type than the convolution")
+        return "the resize has another type than the convolution"
+    try:
+        return fold(part, weight, *rest)
+    except DeclinedError as error:
+        return str(error)
+
+
+def _options(part: Part, geometry: Options) -> Options:
+    """Those of `interpolate_conv`. Raises if it would differ from PyTorch."""
+    options, axes = part.options(), part.x.ndim - 2
     padding = 0 if geometry["padding"] == "valid" else geometry["padding"]
     options["padding"] = padding if padding == "same" else _sizes.for_each_axis(padding, axes)
     options["dilation"] = _sizes.for_each_axis(geometry["dilation"], axes)
     options["groups"] = geometry["groups"]
-    options = {name: options.get(name) for name in _core.OPTIONS[interpolate_conv.NAME]}
+    return {name: options.get(name) for name in _core.OPTIONS[interpolate_conv.NAME]}
+
+
+def _fold_on_cpu(part: Part, weight: Tensor, geometry: Options, channels_last: bool) -> _Fold:
+    options = _options(part, geometry)
     if reason := interpolate_conv.why_not_folded(options, part.x.shape, weight, channels_last):
         raise DeclinedError(reason)
-    return options
+    return _Fold("folded", partial(interpolate_conv.fastest, options))
+
+
+def _folds_on_gpu(
+    parts: Sequence[Part],
+    all_columns: Sequence[Tensor],
+    geometry: Options,
+    channels_last: bool,
+    product: Product,
+) -> list[Outcome]:
+    """Or on any other device. Its parts are priced together, since they share a concatenation."""
+    weight, padding = all_columns[0], geometry["padding"]
+    taps = math.prod(_sizes.example_of(weight.shape[2:]))
+    moves = taps == 1 and (isinstance(padding, str) or not any(_sizes.per_axis(padding, 1)))
+    how = (_move, product) if moves else (_fold_on_gpu, geometry, channels_last)
+    outcomes = [
+        _attempt(how[0], part, columns, *how[1:])
+        for part, columns in zip(parts, all_columns, strict=True)
+    ]
+    batch, outputs, groups, lengths = _sizes.example_of(
+        [parts[0].x.shape[0], weight.shape[0], geometry["groups"], parts[0].lengths]
+    )
+    itemsize = weight.element_size()
+    layer = prices.Layer(batch * math.prod(lengths), outputs, taps, groups, itemsize, moves)
+    operands = tuple(
+        prices.Operand(
+            channels=_sizes.example_of(part.x.shape[1]),
+            positions=batch * math.prod(_sizes.example_of(part.x.shape[2:])),
+            itemsize=part.x.element_size(),
+            resized_itemsize=None if part.resize is None else part.dtype.itemsize,
+            folded_itemsize=itemsize if part.cuda else part.dtype.itemsize,
+            can_fold=isinstance(outcome, _Fold),
+        )
+        for part, outcome in zip(parts, outcomes, strict=True)
+    )
+    chosen, reason = prices.choose(layer, operands)
+    return [
+        reason if isinstance(outcome, _Fold) and index not in chosen else outcome
+        for index, outcome in enumerate(outcomes)
+    ]
+
+
+def _move(part: Part, _weight: Tensor, product: Product) -> _Fold:
+    """The weights of every resize add up to 1, so the bias may come before it too."""
+    resizes.require_floats(part.x)
+
+    def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # tilefold sums in float32 whatever the type, so it need not widen as autocast does.
+        return replace(part, x=product(x, weight, bias)).computed(widens=False)
+
+    return _Fold("moved before the resize", run)
+
+
+def _fold_on_gpu(part: Part, weight: Tensor, geometry: Options, channels_last: bool) -> _Fold:
+    options = _options(part, geometry)
+    resizes.gpu_template(
+        conv_gradients.TAPS,
+        {**options, "kernel_size": weight.shape[2:]},
+        conv_gradients.shape_of_z(part.x, weight),
+        weight.dtype,
+        "channels_last" if channels_last else "channels_first",
+    )
+    return _Fold("folded", partial(interpolate_conv.by_pytorchs_product, options))
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:

@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from tilefold import _core
+from tilefold import _torch_private as private
 from tilefold._arguments import dtype_name
 from tilefold.torch import _formats, _sizes
+from tilefold.torch._fusion import resizes
 from tilefold.torch._fusion.pending import Part, Pending
 from tilefold.torch._operators import autograd, decisions
 from tilefold.torch._operators import cross_entropy as loss
@@ -26,6 +28,11 @@ CROSS_ENTROPY = loss.NAME
 
 # The least that PyTorch takes to reduce a score on one core, once it is resized.
 _REDUCING_NS = 0.5
+_BAD_TARGET = "cross_entropy: a target is neither a class nor ignore_index"
+
+
+class TargetError(IndexError, ValueError):
+    """PyTorch's loss raises the first of these for a bad target, and tilefold's the second."""
 
 
 def argmax(pending: Pending, keepdim: bool) -> Tensor:
@@ -43,7 +50,7 @@ def above(pending: Pending, threshold: float) -> Tensor:
     if (options := _options(THRESHOLD, part, threshold=float(threshold))) is None:
         result = part.computed() > threshold
     else:
-        result = autograd.resample(THRESHOLD, options, part.x.detach())
+        result = autograd.resample(THRESHOLD, options, part.x.detach().to(part.dtype))
     # The model may go on to take a view that needs the strides which PyTorch gave.
     result = _formats.in_format(result, pending.channels_last)
     return result if pending.batched else result[0]
@@ -56,7 +63,16 @@ def cross_entropy(
     options = _options(CROSS_ENTROPY, part, **keywords, target_dtype=dtype_name(target.dtype))
     if options is None:
         return functional.cross_entropy(part.computed(), target, weight, **keywords)
-    return loss.cross_entropy(options, part.to_save(weight), target, weight)
+    if part.cuda:
+        # The kernel would make the loss NaN. This stops the device, as PyTorch's loss does.
+        is_class = target.clamp(0, part.x.shape[1] - 1) == target
+        private.assert_on_device(
+            (is_class | (target == keywords["ignore_index"])).all(), _BAD_TARGET
+        )
+    try:
+        return loss.cross_entropy(options, part.to_save(weight), target, weight)
+    except ValueError as error:
+        raise TargetError(*error.args) from None
 
 
 def _options(name: str, part: Part, **others: Any) -> Options | None:
@@ -67,8 +83,12 @@ def _options(name: str, part: Part, **others: Any) -> Options | None:
         resize = _of_loss(part) if name == CROSS_ENTROPY else part.options(antialias=True)
         wanted = {**_core.operator(name).arguments, **resize, **others}
         options = {option: wanted[option] for option in _core.OPTIONS[name]}
-        values, shape = _sizes.example_of([list(options.values()), part.x.shape])
-        template = _template(name, values, shape, part.x.dtype, _formats.layout_of(part.x))
+        layout = _formats.layout_of(part.x)
+        if part.cuda:
+            template = _gpu_template(name, options, part, layout)
+        else:
+            values, shape = _sizes.example_of([list(options.values()), part.x.shape])
+            template = _template(name, values, shape, part.x.dtype, layout)
     except DeclinedError as error:
         part.note(False, str(error))
         return None
@@ -84,6 +104,15 @@ def _of_loss(part: Part) -> Options:
         if factor % 1 and factor != new / old:
             raise DeclinedError("the scale factor is not the ratio of the sizes")
     return {**options, "size": part.lengths}
+
+
+def _gpu_template(name: str, options: Options, part: Part, layout: str) -> str:
+    if options.get("target_dtype", "int64") != "int64":
+        raise DeclinedError("the target is not int64")
+    old, new = (math.prod(_sizes.example_of(one)) for one in (part.x.shape[2:], part.lengths))
+    if new < old:
+        raise DeclinedError("the CUDA kernels are tuned for enlarging")
+    return resizes.gpu_template(name, options, part.x.shape, part.dtype, layout)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ as it is, and the frames that it calls are offered in turn.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from torch import fx, nn
 from tilefold import _torch_private as private
 from tilefold._tracing import is_watched
 from tilefold.torch._fusion import habits, reach, uncaptured
-from tilefold.torch._fusion.rewrites import graphs_in, rewrite
+from tilefold.torch._fusion.rewrites import graphs_in, rewrite, take_gpu_resizes
 from tilefold.torch._overrides import kernels
 
 _SEQUENCE = nn.Sequential.forward.__code__
@@ -29,16 +30,16 @@ _numbers = itertools.count()
 class Captured:
     """Runs one function or module, and is Dynamo's callback meanwhile."""
 
-    def __init__(self, original: Callable[..., Any]) -> None:
+    def __init__(self, original: Callable[..., Any], cuda: bool) -> None:
         def entry(*arguments: Any, **keywords: Any) -> Any:
             return original(*arguments, **keywords)
 
         # Dynamo keeps its graphs on a code object, so these go when the fused model does.
         entry.__code__ = entry.__code__.replace(co_name=f"fused_{next(_numbers)}")
-        self._entry = entry
+        self._entry, self._backend = entry, _backend_for(cuda)
         #: The frames that are not converted, by `_key_of`.
         self._left: dict[tuple[Any, ...], None] = {}
-        setattr(self, private.BACKEND_OF_CALLBACK, _run_rewritten)
+        setattr(self, private.BACKEND_OF_CALLBACK, self._backend)
         private.require_all()
         with habits.set_aside(for_all_sizes=True):
             pass  # It raises if this PyTorch lacks something that it replaces.
@@ -78,7 +79,7 @@ class Captured:
         result, will_raise = None, False
         if reach.may_resize(code, frame.f_globals, frame.f_locals.values()):
             try:
-                result = _convert(frame, cache_entry, frame_state)
+                result = _convert(frame, cache_entry, frame_state, self._backend)
             except Exception as error:
                 uncaptured.note_failure(code, error)
                 will_raise = bool(_OF_THE_MODEL.search(str(error)))
@@ -113,11 +114,11 @@ def _leave(*, with_callees: bool = False) -> Any:
     return private.ConvertFrameReturn(strategy, apply_to_code=False)
 
 
-def _convert(frame: Any, cache_entry: Any, frame_state: Any) -> Any:
+def _convert(frame: Any, cache_entry: Any, frame_state: Any, backend: Any) -> Any:
     """Dynamo's new code for the frame, or None if it holds nothing to capture."""
 
     def attempt(*, for_all_sizes: bool, whole: bool = False) -> Any:
-        convert, hooks = private.ConvertFrameAssert(_run_rewritten, whole), private.Hooks()
+        convert, hooks = private.ConvertFrameAssert(backend, whole), private.Hooks()
         with habits.set_aside(for_all_sizes=for_all_sizes):
             earlier = len(private.graph_breaks)
             if frame.f_code is _SEQUENCE:  # The wrapper would skip it, as library code.
@@ -143,9 +144,17 @@ def _convert(frame: Any, cache_entry: Any, frame_state: Any) -> Any:
     return result
 
 
-def _run_rewritten(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
-    """Dynamo's backend. It generates no code: the graph runs call by call."""
-    for inner in graphs_in(module):
-        habits.restore_checkpoints(inner)
-    rewrite(module)
-    return uncaptured.as_graph(module.forward)
+@functools.cache
+def _backend_for(cuda: bool) -> Callable[..., Any]:
+    """Dynamo keeps the graphs of different backends apart, and shares those of the same one."""
+
+    def run_rewritten(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
+        """It generates no code: the graph runs call by call."""
+        for inner in graphs_in(module):
+            habits.restore_checkpoints(inner)
+        rewrite(module, cuda=cuda)
+        if cuda:
+            take_gpu_resizes(module)
+        return uncaptured.as_graph(module.forward)
+
+    return run_rewritten

@@ -15,15 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tilefold import _core
 from tilefold._tracing import is_watched
 from tilefold.torch import _formats, _rules, _sizes
+from tilefold.torch._fusion import resizes
 from tilefold.torch._operators import autograd
 from tilefold.torch._report import Site, note_rewrite
 from tilefold.torch._rules import DeclinedError
 from tilefold.torch._sizes import Length, Options
-
-_MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area")
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,33 @@ class Part:
     #: The keywords of `F.interpolate`.
     resize: Options | None = None
     site: Site = ("", "", 0)
+    #: Whether `x` is on a CUDA device, and tilefold's kernels may serve it there.
+    cuda: bool = False
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.x.is_cpu
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.x.dtype if self.resize is None else resizes.result_type(self.x, self.resize)
 
     @property
     def lengths(self) -> list[Length]:
-        return list(self.x.shape[2:]) if self.resize is None else lengths_of(self.x, self.resize)
+        if self.resize is None:
+            return list(self.x.shape[2:])
+        return resizes.lengths_of(self.x, self.resize)
 
     def note(self, made: bool, reason: str) -> None:
         note_rewrite(self.site, self.x, made, reason)
 
-    def computed(self) -> Tensor:
-        return self.x if self.resize is None else functional.interpolate(self.x, **self.resize)
+    def computed(self, *, widens: bool = True) -> Tensor:
+        if self.resize is None:
+            return self.x
+        if self.cuda:
+            return resizes.on_gpu(self.x, self.resize, widens=widens)
+        resized: Tensor = functional.interpolate(self.x, **self.resize)
+        return resized
 
     def to_save(self, *operands: Any) -> Tensor:
         """`x`, for a call that keeps it if `x` or one of `operands` needs a gradient."""
@@ -55,51 +70,29 @@ class Part:
     def options(self, *, antialias: bool = False) -> Options:
         """The resize as tilefold's whole jobs take it. Raises where they would differ or lose."""
         assert self.resize is not None
-        if not self.x.is_cpu:
-            raise DeclinedError("rewrites are priced only for the CPU")
-        if not self.x.is_floating_point() or not self.x.numel():
-            raise DeclinedError("the resize is of integers, or of an empty tensor")
+        if self.cuda:
+            _rules.require_gpu("interpolate", self.x)
+        elif not self.on_cpu:
+            raise DeclinedError("tilefold's kernels serve only the CPU, and CUDA with cuda=True")
+        resizes.require_floats(self.x)
         if self.resize.get("antialias") and not antialias:
             raise DeclinedError("the resize is antialiased")
-        return options_of(self.x, self.resize)
-
-
-def lengths_of(x: Tensor, resize: Options) -> list[Length]:
-    return _sizes.output_size({"size": resize.get("size"), **_factors_of(x, resize)}, x.shape[2:])
-
-
-def _factors_of(x: Tensor, resize: Options) -> Options:
-    if (factors := resize.get("scale_factor")) is None:
-        return {}
-    return {"scale_factor": [float(factor) for factor in _sizes.per_axis(factors, x.ndim - 2)]}
-
-
-def options_of(x: Tensor, resize: Options) -> Options:
-    """The keywords of `F.interpolate` in tilefold's words. Raises where results would differ."""
-    mode, lengths = resize.get("mode", "nearest"), lengths_of(x, resize)
-    if mode not in _MODES and not resize.get("antialias"):
-        raise DeclinedError(f"tilefold lacks the mode {mode!r}")
-    factors = (
-        {} if resize.get("recompute_scale_factor") or mode == "area" else _factors_of(x, resize)
-    )
-    options = {
-        "mode": mode,
-        "align_corners": bool(resize.get("align_corners")),
-        "antialias": bool(resize.get("antialias")),
-        **(factors or {"size": lengths}),
-    }
-    if reason := _rules.why_coordinates_differ(options, x.shape[2:], lengths, x.is_cuda):
-        raise DeclinedError(reason)
-    return options
+        return resizes.options_of(self.x, self.resize)
 
 
 def _copy(x: Tensor) -> Tensor:
-    if not is_watched(x, by=("tracer",)):
-        return x.clone()
-    # Inductor would drop a clone, and keep the original for the backward pass.
-    same = _core.operator("interpolate").arguments | {"size": list(x.shape[2:])}
-    copy: Tensor = autograd.resample("interpolate", same, x)
+    copy: Tensor = _opaque_copy(x) if is_watched(x, by=("tracer",)) else x.clone()
     return copy
+
+
+@torch.library.custom_op("tilefold::copy", mutates_args=())
+def _opaque_copy(x: Tensor) -> Tensor:
+    """Inductor would drop a clone, and keep the original for the backward pass."""
+    return x.clone()
+
+
+_opaque_copy.register_fake(torch.empty_like)
+_opaque_copy.register_autograd(lambda _context, grad: grad)
 
 
 @dataclass(frozen=True)
@@ -132,18 +125,19 @@ class Pending:
         return replace(self, parts=[Part(x)])
 
 
-def resize(site: Site, x: Tensor, keywords: Options, shared: bool, at_risk: bool) -> Pending:
+def resize(
+    site: Site, x: Tensor, keywords: Options, cuda: bool, shared: bool, at_risk: bool
+) -> Pending:
     """`at_risk` says that `x` may be written to even before the reader runs."""
-    pools_volume = keywords.get("mode") == "area" and x.ndim == 5
-    part = Part(x, shared, keywords, site)
-    pending = Pending([part], _formats.suggests_channels_last(x) and not pools_volume)
+    part = Part(x, shared, keywords, site, cuda)
+    pending = Pending([part], resizes.gives_channels_last(x, keywords))
     # A rewrite saves at least writing and reading the resized tensor, which must pay for the copy.
     if at_risk or (shared and autograd.needs_gradient(x)):
         old, new = (math.prod(_sizes.example_of(one)) for one in (x.shape[2:], part.lengths))
         if old > new:
             reason = "the plan does not fold: a copy of the input costs more than the resize"
             return pending.holding(pending.computed(reason))
-    return replace(pending, parts=[Part(_copy(x), False, keywords, site)]) if at_risk else pending
+    return replace(pending, parts=[replace(part, x=_copy(x), shared=False)]) if at_risk else pending
 
 
 def join(operands: Sequence[tuple[Pending | Tensor, bool, bool]]) -> Pending:

@@ -13,11 +13,12 @@ from typing import Any
 from torch import Tensor, fx
 from torch.fx import Node
 
-from tilefold.torch._fusion import convolution, decisions, nodes, uncaptured
+from tilefold.torch._fusion import convolution, decisions, nodes, resizes, uncaptured
 from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
 from tilefold.torch._fusion.search import Change, Search, note_at, site_of
 from tilefold.torch._operators.interpolate_conv import NAME as FOLD
 from tilefold.torch._report import note_rewrite
+from tilefold.torch._sizes import example_of
 
 #: A search, and the change to its reader that is due if the search has found steps.
 Match = tuple[Search, Change]
@@ -32,8 +33,8 @@ def graphs_in(module: fx.GraphModule) -> list[fx.GraphModule]:
     return [inner for inner in module.modules() if isinstance(inner, fx.GraphModule)]
 
 
-def rewrite(module: fx.GraphModule) -> None:
-    """Changes a graph of Dynamo's in place."""
+def rewrite(module: fx.GraphModule, *, cuda: bool) -> None:
+    """Changes a graph of Dynamo's in place. `cuda` lets tilefold's kernels serve a GPU."""
     ending = getattr(module, "compile_subgraph_reason", None)
     cause = (
         uncaptured.cause_of(ending.reason, ending.user_stack)
@@ -51,7 +52,9 @@ def rewrite(module: fx.GraphModule) -> None:
             for node in graph.nodes
             if node.op == "call_function" and node.target in nodes.RESIZES
         ]
-        changes = [change for node in graph.nodes if unread for change in _changes_at(node, unread)]
+        changes = [
+            change for node in graph.nodes if unread for change in _changes_at(node, unread, cuda)
+        ]
         for resize in unread:
             changes += _notes_on(resize, cause)
         for change in changes:
@@ -59,14 +62,28 @@ def rewrite(module: fx.GraphModule) -> None:
         inner.recompile()
 
 
-def _changes_at(reader: Node, unread: list[Node]) -> list[Change]:
+def take_gpu_resizes(module: fx.GraphModule) -> None:
+    """Puts tilefold's kernels in the place of the CUDA resizes that no rewrite has taken.
+
+    On the CPU the overrides do that. For CUDA they would slow every model in the process, and could
+    not tell a fused call's backward pass, which runs on a thread of PyTorch's.
+    """
+    for inner in graphs_in(module):
+        for node in inner.graph.nodes:
+            keywords, y = nodes.resize_options(node), value_of(node)
+            if keywords is not None and y.is_cuda and not nodes.has_subclass(node):
+                nodes.call_instead(node, resizes.on_gpu, operand_of(node), keywords)
+        inner.recompile()
+
+
+def _changes_at(reader: Node, unread: list[Node], cuda: bool) -> list[Change]:
     """Also strikes the resizes that the reader accounts for from `unread`."""
     pattern = _PATTERNS.get(name_of(reader))
     try:
         if (match := pattern and pattern(reader)) is None:
             return []
         search, change = match
-        changes = search.changes() + [change] * bool(search.steps)
+        changes = search.changes(cuda) + [change] * bool(search.steps)
     except Exception as error:  # A call in a form that no pattern foresaw stays as it is.
         reason = f"{reader.name} has a form that tilefold does not know: {error!r}"
         return [
@@ -145,7 +162,7 @@ def _linear(node: Node) -> Match | None:
         views.append(x)
         x = operand_of(x)
     search = Search(FOLD, node, value_of(x).ndim - 2).run(x, views)
-    if bias is not None and not nodes.same_sizes(bias.shape, weight.shape[:1]):
+    if bias is not None and example_of(bias.shape) != example_of(weight.shape[:1]):
         search.refuse("the bias has not one value for each output channel")
     operands = (x, given["weight"], given["bias"], flattened)
     return search, partial(_replace, node, views, convolution.linear, *operands)

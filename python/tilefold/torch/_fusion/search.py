@@ -132,7 +132,7 @@ class Search:
             return "the gradient or autocast mode changes after the resize"
         return None
 
-    def changes(self) -> list[Change]:
+    def changes(self, cuda: bool) -> list[Change]:
         """Those of the steps and the refusals. The reader's own is left to its pattern."""
         changes: list[Change] = []
         for resize, reason in self.refusals.items():
@@ -140,17 +140,18 @@ class Search:
                 partial(note_at, resize, note_rewrite, self._site(resize), False, reason)
             )
         for step in self.steps:
-            changes.append(partial(_defer, step, self._call_for(step)))
+            changes.append(partial(_defer, step, self._call_for(step, cuda)))
         return changes
 
     def _site(self, resize: Node) -> Site:
         return site_of(self._operator, self._reader, resize)
 
-    def _call_for(self, step: Node) -> Sequence[Any]:
+    def _call_for(self, step: Node, cuda: bool) -> Sequence[Any]:
         """A function of pending.py, and its arguments."""
         name, x = name_of(step), operand_of(step)
         if (keywords := nodes.resize_options(step)) is not None:
-            return pending.resize, self._site(step), x, keywords, *self._risks(x, step)
+            on_cuda = cuda and value_of(step).is_cuda
+            return pending.resize, self._site(step), x, keywords, on_cuda, *self._risks(x, step)
         if name in nodes.CONCATENATIONS:
             tensors = nodes.arguments_of(step, "tensors")["tensors"]
             return pending.join, [(one, *self._risks(one, step)) for one in tensors]

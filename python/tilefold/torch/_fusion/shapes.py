@@ -24,7 +24,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from tilefold import _torch_private as private
 from tilefold.torch import _sizes
-from tilefold.torch._fusion import nodes, pending
+from tilefold.torch._fusion import nodes, resizes
 from tilefold.torch._fusion.nodes import name_of, operand_of, value_of
 from tilefold.torch._operators import autograd
 from tilefold.torch._sizes import Length, Options
@@ -33,7 +33,7 @@ _KEEPS_SHAPE = re.compile(
     rf"({nodes.ACTIVATIONS})_?|(batch|group|instance|layer|rms)_norm|(log_)?softmax|dropout(\dd)?"
     "|contiguous|clone|roll"
 )
-_result_types: dict[str, torch.dtype] = {}
+_checked_forms: set[str] = set()
 
 
 def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) -> Any:
@@ -49,8 +49,9 @@ def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) 
     # After an error the call runs again, so that the graph is tied to what made it fail.
     with contextlib.suppress(Exception):
         if (shape := _shape_of(node, x)) is not None:
+            is_resize = node.target in nodes.RESIZES
             with tracer.shape_env.suppress_guards():
-                result = _resized(node, x, shape, plainly) if name == "interpolate" else plainly()
+                result = _resized(node, x, shape, plainly) if is_resize else plainly()
                 if isinstance(result, tuple):
                     return tuple(_with_shape(part, shape) for part in result)
                 return result if shape is ... else _with_shape(result, shape)
@@ -74,12 +75,11 @@ def _resized(node: Node, x: Tensor, shape: Sequence[Length], run: Callable[[], T
         for name in ("size", "scale_factor")
         if options.get(name) is not None
     }
-    form = str(
-        (x.ndim, x.dtype, x.device, torch.is_autocast_enabled(x.device.type), options, lengths)
-    )
-    if form not in _result_types:
-        _result_types[form] = run().dtype
-    y = x.new_empty_strided(shape, _strides_like(x, shape), dtype=_result_types[form])
+    form = str((x.ndim, x.dtype, x.device, options, lengths))
+    if form not in _checked_forms:
+        run()
+        _checked_forms.add(form)
+    y = x.new_empty_strided(shape, _strides_like(x, shape), dtype=resizes.result_type(x, options))
     return y.copy_(x.sum()) if autograd.needs_gradient(x) else y
 
 
@@ -122,7 +122,7 @@ def _shape_of(node: Node, x: Tensor) -> Any:
             shape[-1 - position // 2] += amount
         return None if any(isinstance(amount, Tensor) for amount in amounts) else shape
     if (resize := nodes.resize_options(node)) is not None:
-        return [*x.shape[:2], *pending.lengths_of(x, map_arg(resize, value_of))]
+        return [*x.shape[:2], *resizes.lengths_of(x, map_arg(resize, value_of))]
     if windowed := nodes.windowed_call(node):
         family, axes, given = windowed
         options = nodes.window_options(family, axes, map_arg(given, value_of))

@@ -49,7 +49,7 @@ def gradients(
     options = {**options, "kernel_size": tuple(weight.shape[2:])}
     if not whole:
         return _folded_in_slabs(grad, x, weight, options, wanted)
-    of_z = autograd.backward(TAPS, options, grad, None, _shape_of_z(x, weight))
+    of_z = autograd.backward(TAPS, options, grad, None, shape_of_z(x, weight))
     return _products(of_z, x, weight, options["groups"], wanted)
 
 
@@ -61,7 +61,7 @@ def _folding_pays(grad: Tensor, x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _shape_of_z(x: Tensor, weight: Tensor) -> list[int]:
+def shape_of_z(x: Tensor, weight: Tensor) -> list[int]:
     lengths = (length * taps for length, taps in zip(x.shape[2:], weight.shape[2:], strict=True))
     return [x.shape[0], weight.shape[0], *lengths]
 
@@ -131,7 +131,7 @@ def _folded_in_slabs(
     grad: Tensor, x: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
 ) -> Gradients:
     """A slab is a box of the positions of `x`, so it gives its part of that gradient whole."""
-    kernel, (_, *z_shape) = options["kernel_size"], _shape_of_z(x, weight)
+    kernel, (_, *z_shape) = options["kernel_size"], shape_of_z(x, weight)
     taps = _core.operator(TAPS, *(options[name] for name in _core.OPTIONS[TAPS]))
     position_bytes = max(len(weight) * math.prod(kernel), x.shape[1]) * x.element_size()
     boxes, layout = list(_boxes([len(x), *x.shape[2:]], position_bytes)), _formats.layout_of(grad)

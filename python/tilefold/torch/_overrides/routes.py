@@ -94,19 +94,13 @@ def _choose(operator: Operator, arguments: Sequence[Any]) -> _Route:
 def plan(name: str, call: Translation, x: Tensor, layout: Layout) -> _core.Plan:
     """For a call of the aten operator `name` that reads `x`. Raises if PyTorch must run it."""
     if x.is_cuda:
-        _check_gpu(call, x)
+        _rules.require_gpu(call.operator, x)
     if reason := _rules.why_different(name, call, x):
         raise DeclinedError(reason)
     planned = _plan(call, x, layout)
     if reason := _rules.why_slower(call, x, planned):
         raise DeclinedError(reason)
     return planned
-
-
-def _check_gpu(call: Translation, x: Tensor) -> None:
-    if torch.version.hip is not None:
-        raise DeclinedError("this PyTorch runs on ROCm, and tilefold has only CUDA kernels")
-    _core.require_cuda_device(call.operator, x.get_device())
 
 
 def _check_tensors(call: Translation, arguments: Sequence[Any]) -> None:
