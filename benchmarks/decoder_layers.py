@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import statistics
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -75,6 +76,7 @@ def main() -> None:
                 columns.setdefault(title, []).append(ratio)
                 row[title] = f"{ratio:.2f}x"
         rows.append(row)
+        print(*row.values(), sep=", ", file=sys.stderr)  # A run that is cut off leaves these.
     for name, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
         figures = {title: f"{summary(ratios):.2f}x" for title, ratios in columns.items()}
         rows.append({"over PyTorch": name, **figures})
