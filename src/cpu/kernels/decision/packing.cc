@@ -1,5 +1,7 @@
 #include "cpu/kernels/decision/packing.h"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
@@ -14,21 +16,23 @@ HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kWordFlags = 64;
-
-// Some positions in one row of the result, for some of its channels.
-struct Line {
+// The same columns and channels in some rows of the result. The values have only those, densely.
+struct Lines {
+  std::uint8_t* start;  // Of the first row, in the first of the channels.
+  int64_t rows;
   Range columns;
   int64_t channels;
-  std::uint8_t* row;  // Its first byte, in the first of those channels.
 };
 
+// A load may run past the values: they are in scratch, which has room for that.
 template <class Element>
 class PackingStage final : public Stage {
+  using Lane = LaneOf<Element>;
+
  public:
   PackingStage(const Work& work, const Strided& result, const TileSize& extent)
       : result_(result),
-        threshold_(std::get<ResizedDecision>(work.kind).threshold),
+        threshold_(static_cast<Lane>(std::get<ResizedDecision>(work.kind).threshold)),
         width_((*work.maps())[2].result_size),
         inner_(work.layout == Layout::channels_last ? work.result_channels : 1),
         rows_{work.result_channels / inner_, work.result_size[0], work.result_size[1]},
@@ -77,135 +81,148 @@ class PackingStage final : public Stage {
     }
     index[0] = rest;
     while (count > 0) {
-      auto* row = reinterpret_cast<std::uint8_t*>(result_.data);
-      row += channels.begin * result_.strides[1];
-      for (int axis = 0; axis < 4; ++axis) row += index[axis] * result_.strides[axis];
-      const Line line{{x, lesser(x + count, width_)}, channels.size(), row};
-      if (line.channels == 1) {
-        pack_one_channel(values, line);
-      } else {
-        pack_channels(values, line);
-      }
-      values += line.columns.size() * line.channels;
-      count -= line.columns.size();
+      auto* start = reinterpret_cast<std::uint8_t*>(result_.data);
+      start += channels.begin * result_.strides[1];
+      for (int axis = 0; axis < 4; ++axis) start += index[axis] * result_.strides[axis];
+      const int64_t rows =
+          x > 0 || count < 2 * width_ ? 1 : lesser(count / width_, rows_[2] - index[3]);
+      const Lines lines{start, rows, {x, lesser(x + count, width_)}, channels.size()};
+      pack_lines(values, lines);
+      values += rows * lines.columns.size() * lines.channels;
+      count -= rows * lines.columns.size();
       x = 0;
-      for (int axis = 3; ++index[axis] == (axis > 0 ? rows_[axis - 1] : -1); --axis)
+      index[3] += rows;
+      for (int axis = 3; axis > 0 && index[axis] == rows_[axis - 1]; ++index[--axis])
         index[axis] = 0;
     }
   }
 
-  // A bit for each of up to 64 values, the first in the lowest. Those past `count` are any.
-  HWY_INLINE std::uint64_t flags_of(const Element* values, int64_t count) const {
-    std::uint64_t word = 0;
-    if constexpr (std::is_same_v<Element, double>) {
-      for (int64_t at = 0; at < count; ++at) word |= std::uint64_t{values[at] > threshold_} << at;
-    } else {
-      const Tag<float> floats;
-      const auto threshold = hn::Set(floats, static_cast<float>(threshold_));
-      // The values are in scratch, which has room for a load past their end.
-#pragma GCC unroll 16
-      for (int64_t at = 0; at < count; at += kLanes<float>) {
-        std::uint8_t bytes[8] = {};
-        hn::StoreMaskBits(floats, hn::Gt(load(values + at), threshold), bytes);
-        std::uint16_t flags = 0;
-        std::memcpy(&flags, bytes, sizeof(flags));
-        word |= std::uint64_t{flags} << at;
-      }
+  void pack_lines(const Element* values, const Lines& lines) const {
+    const auto [begin, end] = lines.columns;
+    // The bytes that no other tile shares. The bits past a row's end go with its last column.
+    const int64_t first = lesser(round_up(begin, kFlagsPerByte), end);
+    const Range own{first, end == width_ ? end : greater(end - end % kFlagsPerByte, first)};
+    for (const Range shared : {Range{begin, own.begin}, Range{own.end, end}}) {
+      if (shared.size() > 0)
+        pack_shared_byte(values + (shared.begin - begin) * lines.channels, lines, shared);
     }
-    return word;
-  }
-
-  static std::uint64_t with_each_byte_reversed(std::uint64_t word) {
-    word = (word >> 1U & 0x5555555555555555U) | (word & 0x5555555555555555U) << 1U;
-    word = (word >> 2U & 0x3333333333333333U) | (word & 0x3333333333333333U) << 2U;
-    return (word >> 4U & 0x0F0F0F0F0F0F0F0FU) | (word & 0x0F0F0F0F0F0F0F0FU) << 4U;
-  }
-
-  // The bits of these columns in their one byte.
-  static unsigned bits_of(Range columns) {
-    const auto count = static_cast<unsigned>(columns.size());
-    return (0xFF00U >> count & 0xFFU) >> static_cast<unsigned>(columns.begin % kFlagsPerByte);
-  }
-
-  // Of the bits of `columns`, sets those that are set in `flags` and clears the others. The bits
-  // past a row's end belong to its last column.
-  void write_byte(std::uint8_t& byte, Range columns, unsigned flags) const {
-    const auto set = static_cast<std::uint8_t>(flags & bits_of(columns));
-    if (columns.end == width_) columns.end = round_up(width_, kFlagsPerByte);
-    if (columns.size() == kFlagsPerByte) {
-      byte = set;
+    if (own.size() == 0) return;
+    values += (own.begin - begin) * lines.channels;
+    std::uint8_t* const bytes = lines.start + own.begin / kFlagsPerByte * result_.strides[4];
+    if (lines.channels == 1 && (result_.strides[4] == 1 || own.size() <= kFlagsPerByte)) {
+      pack_along_rows(values, lines.rows, own.size(), bytes);
       return;
     }
-    const std::atomic_ref shared(byte);
-    shared.fetch_and(static_cast<std::uint8_t>(~bits_of(columns)), std::memory_order_relaxed);
-    shared.fetch_or(set, std::memory_order_relaxed);
+    for (int64_t y = 0; y < lines.rows; ++y) {
+      pack_across_channels(values + y * width_ * lines.channels, own.size(), lines.channels,
+                           bytes + y * result_.strides[3]);
+    }
   }
 
-  // The columns from `x` to the end of its byte or of the line.
-  static Range in_byte(int64_t x, const Line& line) {
-    return {x, lesser((x | (kFlagsPerByte - 1)) + 1, line.columns.end)};
+  // Changes only the bits of these columns. Lines that share a byte are one row.
+  void pack_shared_byte(const Element* values, const Lines& lines, Range columns) const {
+    const unsigned highest = 0x80U >> static_cast<unsigned>(columns.begin % kFlagsPerByte);
+    const unsigned later = columns.end == width_ ? 0 : 2 * highest >> columns.size();
+    const unsigned own_bits = 2 * highest - std::max(later, 1U);
+    for (int64_t channel = 0; channel < lines.channels; ++channel) {
+      unsigned flags = 0;
+      for (int64_t x = 0; x < columns.size(); ++x) {
+        const Lane value = hn::GetLane(load(values + x * lines.channels + channel));
+        if (value > threshold_) flags |= highest >> x;
+      }
+      const std::atomic_ref byte(lines.start[channel * result_.strides[1] +
+                                             columns.begin / kFlagsPerByte * result_.strides[4]]);
+      byte.fetch_and(static_cast<std::uint8_t>(~own_bits), std::memory_order_relaxed);
+      byte.fetch_or(static_cast<std::uint8_t>(flags), std::memory_order_relaxed);
+    }
   }
 
-  void pack_one_channel(const Element* values, const Line& line) const {
-    const int64_t stride = result_.strides[4];
-    const auto [begin, end] = line.columns;
-    for (int64_t x = begin; x < end;) {
-      const int64_t skipped = x % kFlagsPerByte;
-      if (skipped == 0 && stride == 1) {
-        for (; x + kWordFlags <= end; x += kWordFlags) {
-          const auto word = with_each_byte_reversed(flags_of(values + (x - begin), kWordFlags));
-          std::memcpy(line.row + x / kFlagsPerByte, &word, sizeof(word));
-        }
+  // The flags of a vector, or of as many vectors as fill a byte.
+  using Group = std::conditional_t<(kLanes<Lane> > kFlagsPerByte), std::uint16_t, std::uint8_t>;
+  static constexpr int64_t kGroupFlags = kFlagsPerByte * sizeof(Group);
+
+  // A mask has its first lane in the lowest bit, so the lanes are reversed.
+  static HWY_INLINE Group flags_of(const Element* values, Vector<Lane> threshold) {
+    const Tag<Lane> tag;
+    unsigned flags = 0;
+    for (int64_t at = 0; at < kGroupFlags; at += kLanes<Lane>) {
+      Vector<Lane> lanes = load(values + at);
+      if constexpr (kLanes<Lane> > kFlagsPerByte) {
+        lanes = hn::Reverse8(tag, lanes);
+      } else {
+        lanes = hn::Reverse(tag, lanes);
       }
-      const int64_t stop = lesser(x - skipped + kWordFlags, end);
-      auto word = with_each_byte_reversed(flags_of(values + (x - begin), stop - x) << skipped);
-      for (; x < stop; x = in_byte(x, line).end, word >>= 8U) {
-        write_byte(line.row[x / kFlagsPerByte * stride], in_byte(x, line), word & 0xFFU);
+      Group bits[4] = {};
+      hn::StoreMaskBits(tag, hn::Gt(lanes, threshold), reinterpret_cast<std::uint8_t*>(bits));
+      flags = flags << kLanes<Lane> | bits[0];
+    }
+    return static_cast<Group>(flags);
+  }
+
+  // For one channel whose bytes are adjacent.
+  void pack_along_rows(const Element* values, int64_t rows, int64_t columns,
+                       std::uint8_t* bytes) const {
+    const auto threshold = hn::Set(Tag<Lane>(), threshold_);
+    const int64_t row_stride = result_.strides[3];
+    const int64_t whole_groups = (columns - 1) / kGroupFlags;
+    const int64_t last_flags = columns - whole_groups * kGroupFlags;
+    const int64_t last_byte = (last_flags - 1) / kFlagsPerByte;  // In the last group.
+    const unsigned last_bits = 0xFF00U >> (last_flags - last_byte * kFlagsPerByte);
+    for (int64_t y = 0; y < rows; ++y, values += columns, bytes += row_stride) {
+#pragma GCC unroll 4
+      for (int64_t group = 0; group < whole_groups; ++group) {
+        const Group flags = flags_of(values + group * kGroupFlags, threshold);
+        std::memcpy(bytes + group * sizeof(Group), &flags, sizeof(Group));
       }
+      const unsigned flags = flags_of(values + whole_groups * kGroupFlags, threshold);
+      std::uint8_t* const last = bytes + whole_groups * sizeof(Group);
+      last[0] = static_cast<std::uint8_t>(flags);
+      last[last_byte] = static_cast<std::uint8_t>(flags >> last_byte * kFlagsPerByte & last_bits);
     }
   }
 
   // Lanes are channels, and each gathers the bits of one byte.
-  void pack_channels(const Element* values, const Line& line) const {
-    using Lane = LaneOf<Element>;
+  void pack_across_channels(const Element* values, int64_t columns, int64_t channels,
+                            std::uint8_t* bytes) const {
     using Word = hwy::MakeUnsigned<Lane>;
     const Tag<Word> words;
-    const auto threshold = hn::Set(Tag<Lane>(), static_cast<Lane>(threshold_));
+    const auto threshold = hn::Set(Tag<Lane>(), threshold_);
     const int64_t channel_stride = result_.strides[1];
-    for (int64_t x = line.columns.begin; x < line.columns.end;) {
-      const Range columns = in_byte(x, line);
-      std::uint8_t* const bytes = line.row + x / kFlagsPerByte * result_.strides[4];
-      for (int64_t first = 0; first < line.channels; first += kLanes<Lane>) {
+    const int64_t byte_stride = result_.strides[4];
+    const auto pack_byte = [&](auto flags) HWY_ATTR {
+      for (int64_t first = 0; first < channels; first += kLanes<Lane>) {
         auto bits = hn::Zero(words);
-        const auto add_column = [&](int64_t column) HWY_ATTR {
-          const auto above = hn::Gt(load(values + column * line.channels + first), threshold);
-          const auto bit = hn::Set(words, Word{0x80} >> column);
-          bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(words, above), bit));
-        };
-        const int64_t count = lesser(kLanes<Lane>, line.channels - first);
-        if constexpr (!std::is_same_v<Element, double>) {
-          if (columns.size() == kFlagsPerByte && channel_stride == 1) {
 #pragma GCC unroll 8
-            for (int64_t column = 0; column < kFlagsPerByte; ++column) add_column(column);
-            store_first(bits, count, reinterpret_cast<Byte*>(bytes + first));
+        for (int64_t x = 0; x < flags; ++x) {
+          const auto above = hn::Gt(load(values + x * channels + first), threshold);
+          const auto bit = hn::Set(words, Word{0x80} >> x);
+          bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(words, above), bit));
+        }
+        const int64_t count = lesser(kLanes<Lane>, channels - first);
+        if constexpr (std::is_same_v<Lane, float>) {
+          if (channel_stride == 1) {
+            auto* const to = reinterpret_cast<Byte*>(bytes + first);
+            count == kLanes<Lane> ? store(bits, to) : store_first(bits, count, to);
             continue;
           }
         }
-        for (int64_t column = 0; column < columns.size(); ++column) add_column(column);
         Word lanes[kLanes<Lane>];
         hn::StoreU(bits, words, lanes);
         for (int64_t lane = 0; lane < count; ++lane) {
-          write_byte(bytes[(first + lane) * channel_stride], columns,
-                     static_cast<unsigned>(lanes[lane] >> x % kFlagsPerByte));
+          bytes[(first + lane) * channel_stride] = static_cast<std::uint8_t>(lanes[lane]);
         }
       }
-      values += columns.size() * line.channels;
-      x = columns.end;
+    };
+    for (; columns >= kFlagsPerByte; columns -= kFlagsPerByte) {
+      pack_byte(std::integral_constant<int64_t, kFlagsPerByte>());
+      values += kFlagsPerByte * channels;
+      bytes += byte_stride;
     }
+    if (columns > 0) pack_byte(columns);
   }
 
   Strided result_;
-  double threshold_;
+  Lane threshold_;
   int64_t width_;  // In flags.
   int64_t inner_;  // The channels that lie inside a position.
   Sizes rows_;     // How many rows there are: by the other channels, the depth and the height.

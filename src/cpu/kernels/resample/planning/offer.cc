@@ -162,6 +162,14 @@ std::optional<Pipeline> best_offer(const FramedRequest& framed, const Frame& fra
     best_tile = TileCutter(frame, *best, least_for(*best, least), framed.lanes, framed.machine)
                     .shared_among(cores, best_tile);
   }
+  // An epilogue that packs columns into bytes is slow where two tiles share a byte. Tiles whose
+  // lanes run along the width have whole bytes anyway.
+  if (framed.epilogue && frame.channels > 1 && best_tile[kWidth] < extent[kWidth]) {
+    TileSize even = best_tile;
+    even[kWidth] = clamped(even[kWidth] & -kFlagsPerByte, kFlagsPerByte, extent[kWidth]);
+    if (TileCutter(frame, *best, least, framed.lanes, framed.machine).is_within_limits(even))
+      best_tile = even;
+  }
   Pipeline pipeline{frame, *best, {extent, best_tile}, framed.lanes, cores, best_cost};
   pipeline.has_large_sources = has_large_sources(pipeline);
   choose_prefetches(framed.machine, pipeline);
