@@ -39,7 +39,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: wheel check-release check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check gpu-kit
 .PHONY: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
-.PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation
+.PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation fuzz-jpeg
 
 demo: module
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$$IMAGE")
@@ -202,7 +202,7 @@ check-git: packages .venv/demo.installed
 
 check-all: check-release check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
 check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
-check-all: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
+check-all: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos fuzz-jpeg
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
 define test-variant
@@ -300,6 +300,13 @@ fuzz-plans: packages
 	$(call build-sanitized,asan,address$(COMMA)undefined,fuzz_plans)
 	cd $(BUILD)-asan && OMP_WAIT_POLICY=passive FUZZ_SECONDS=$(FUZZ_SECONDS) tests/slow/fuzz_plans \
 	  || { cat fuzz_plans.last; exit 1; }
+
+fuzz-jpeg: packages
+	mkdir -p $(BUILD)-asan
+	$(CXX) -std=c++20 -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Iinclude \
+	  -Ipython/bindings tests/fuzz/fuzz_jpeg.cc python/bindings/jpeg.cc -o $(BUILD)-asan/fuzz_jpeg \
+	  -ljpeg -lgtest_main -lgtest
+	cd $(BUILD)-asan && FUZZ_SECONDS=$(FUZZ_SECONDS) ./fuzz_jpeg
 
 fuzz-notation: module .venv/fuzz.installed
 	$(BIN)/python tests/fuzz/fuzz_notation.py -max_total_time=$(FUZZ_SECONDS) \

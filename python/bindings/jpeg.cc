@@ -23,6 +23,8 @@ constexpr std::size_t kScanPieceBytes = std::size_t{64} << 10U;
 
 // A colour is interpolated from its neighbours, and libjpeg takes a crop's edge for the image's.
 constexpr std::int64_t kMarginColumns = 2;
+// In a crop of very few columns, it repeats colours instead.
+constexpr std::int64_t kFewestColumns = 16;
 
 // libjpeg reports a fault by a call that must not return, and an exception cannot pass through C.
 // So it jumps back to `attempt`, over frames that have nothing to destroy.
@@ -77,9 +79,12 @@ class Decoder {
   }
 
   std::optional<JpegPixels> read_pixels(Range rows, Range columns) {
-    auto first = static_cast<JDIMENSION>(std::max<std::int64_t>(columns.begin - kMarginColumns, 0));
-    auto count =
-        std::min(static_cast<JDIMENSION>(columns.end + kMarginColumns), jpeg_.image_width) - first;
+    const std::int64_t width = jpeg_.image_width;
+    const std::int64_t end =
+        std::min(std::max(columns.end + kMarginColumns, kFewestColumns), width);
+    auto first = static_cast<JDIMENSION>(
+        std::max<std::int64_t>(std::min(columns.begin - kMarginColumns, end - kFewestColumns), 0));
+    auto count = static_cast<JDIMENSION>(end - first);
     jpeg_.out_color_space = JCS_RGB;
     const auto start = [&] {
       jpeg_start_decompress(&jpeg_);
@@ -87,10 +92,9 @@ class Decoder {
     };
     if (!attempt(start) || lacks_scans()) return {};
 
-    // To a row that is aligned, libjpeg-turbo writes past the cache. So all start at odd addresses.
-    const std::int64_t pitch = (std::int64_t{3} * count + 1) / 2 * 2;
-    JpegPixels pixels{std::make_unique_for_overwrite<std::uint8_t[]>(1 + rows.size() * pitch), {}};
-    std::uint8_t* const top = pixels.memory.get() + 1;
+    const std::int64_t pitch = std::int64_t{3} * count;
+    JpegPixels pixels{std::make_unique_for_overwrite<std::uint8_t[]>(rows.size() * pitch), {}};
+    std::uint8_t* const top = pixels.memory.get();
     const auto read = [&] {
       jpeg_skip_scanlines(&jpeg_, static_cast<JDIMENSION>(rows.begin));
       for (std::int64_t y = 0; y < rows.size(); ++y) {
