@@ -26,7 +26,8 @@ endif()
 
 configure_package_config_file(cmake/tilefold-config.cmake.in tilefold-config.cmake
   INSTALL_DESTINATION ${package_directory})
-write_basic_package_version_file(tilefold-config-version.cmake COMPATIBILITY SameMinorVersion)
+# Programs that asked for an earlier release keep building.
+write_basic_package_version_file(tilefold-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
 file(RELATIVE_PATH headers_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -181,8 +181,9 @@ Admission admit_positions(const Layer& layer) {
   rules.smallest = rules.unit;
   // A strip of a chunk's inputs should stay in L1 while every output channel reads it.
   const int64_t chunk = chunk_channels(layer, 64);
-  const auto choice = find_layer_tile(
-      layer, rules, [&](const TileSize& size) { return PositionsModel(layer, chunk, size).estimate(); });
+  const auto choice = find_layer_tile(layer, rules, [&](const TileSize& size) {
+    return PositionsModel(layer, chunk, size).estimate();
+  });
   if (!choice) return decline_large_tile();
   return Admitted{facts_of(*choice, layer), make_positions_kernel(layer, *choice, chunk),
                   choice->cost.total_ns()};
