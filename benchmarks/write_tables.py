@@ -15,7 +15,7 @@ from pathlib import Path
 from tilefold.bench import Row, read_cases
 from tilefold.bench._measure import FLOOR, OURS, OURS_INTO_OUT, OURS_SMALL_PAGES
 from tilefold.bench._peers import PEERS
-from tilefold.cli._report import draw_chart, family, over_best_peer
+from tilefold.cli._report import draw_chart, family, over_best_in_layout, over_best_peer
 from tilefold.cli._writing import write_files
 
 ROOT = Path(__file__).parent.parent
@@ -89,6 +89,7 @@ LEADS: dict[str, Ratio] = {
     "over the best peer, without huge pages": lambda row: over_best_peer(row, OURS_SMALL_PAGES),
 }
 OTHERS: dict[str, Ratio] = {
+    "lead over the best peer in the same layout": over_best_in_layout,
     "lead over the best peer, into `out=`": lambda row: over_best_peer(row, OURS_INTO_OUT),
     "time, of the floor": lambda row: row.ratio(OURS, FLOOR),
     "time, of the floor, into `out=`": lambda row: row.ratio(OURS_INTO_OUT, FLOOR),
@@ -155,8 +156,11 @@ def losses(run: Run) -> str:
         best = min(PEERS.keys() & row.seconds.keys(), key=row.seconds.__getitem__)
         name = f"{as_text(call.model)}: `{call.operator}`{' backward' * call.backward}"
         lines.append((name, call.layout.removeprefix("channels_"), PEERS[best].title, times(lead)))
+    in_layout = sum(lead < BEHIND for lead in ratios(over_best_in_layout, run.rows))
+    pytorch = sum(lead < 1 for lead in ratios(LEADS["over PyTorch"], run.rows))
     return (
-        f"{len(leads)} of the {len(run.rows)} rows are below {BEHIND}x of their best peer. "
+        f"{pytorch} of the {len(run.rows)} rows are behind PyTorch. {len(leads)} are below "
+        f"{BEHIND}x of their best peer, or {in_layout} without\noneDNN's blocked layout. "
         f"The worst:\n\n{table(('Call', 'Channels', 'Peer', 'Lead'), lines)}"
     )
 

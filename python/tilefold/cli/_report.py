@@ -41,6 +41,13 @@ def over_best_peer(row: Row, side: str = OURS) -> float | None:
     return min((ratio for name in PEERS if (ratio := row.ratio(name, side))), default=None)
 
 
+def over_best_in_layout(row: Row) -> float | None:
+    """Leaves out oneDNN where it has a blocked layout, whose conversions are not timed."""
+    is_blocked = row.call.layout == "channels_first" and row.call.shape[1] > 1
+    names = [name for name in PEERS if name != "onednn" or not is_blocked]
+    return min(filter(None, map(row.ratio, names)), default=None)
+
+
 def format_rows(rows: Sequence[Row]) -> str:
     several_types = len({row.call.dtype for row in rows}) > 1
     return format_table(
@@ -78,6 +85,7 @@ _FIGURES: tuple[tuple[str, Callable[[Row], float | None], Callable[..., Row]], .
     ("lead over PyTorch", lambda row: row.ratio("pytorch"), min),
     ("  without huge pages", lambda row: row.ratio("pytorch", OURS_SMALL_PAGES), min),
     ("lead over the best peer", over_best_peer, min),
+    ("  in the same layout", over_best_in_layout, min),
     ("time, of the floor", lambda row: row.ratio(OURS, FLOOR), max),
     ("  into out=", lambda row: row.ratio(OURS_INTO_OUT, FLOOR), max),
     ("PyTorch's, of the floor", lambda row: row.ratio("pytorch", FLOOR), max),
