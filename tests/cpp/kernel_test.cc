@@ -223,6 +223,25 @@ TEST(Kernels, LongWindowsKeepThePromisedAccuracy) {
   }
 }
 
+// The partial sums of a tall window would not fit scratch in all the columns of a wide one.
+TEST(Kernels, ATinyThumbnailKeepsItsChannelsTogether) {
+  const Interpolate thumbnail{.size = {3, 2}, .mode = Mode::lanczos, .antialias = true};
+  const Problem large{thumbnail, {1, 3, 2700, 3900}, DType::uint8, Layout::channels_last};
+  if (cpu_targets().size() > 1) {
+    const Plan plan = make_plan(large, Platform("cpu", {{"cores", int64_t{1}}}));
+    EXPECT_EQ(std::get<std::vector<int64_t>>(fact(plan, "tile")).back(), 3);
+  }
+  for (const Layout layout : kLayouts) {
+    const Problem problem{Interpolate{.size = {1, 2}, .mode = Mode::bilinear, .antialias = true},
+                          {1, layout == Layout::channels_last ? 3 : 1, 900,
+                           layout == Layout::channels_last ? 851 : 2411},
+                          DType::float32,
+                          layout};
+    EXPECT_TRUE(check_every_plan(problem));
+    EXPECT_TRUE(check_every_plan(problem, {.source = {Strides::flipped}}));
+  }
+}
+
 TEST(Kernels, CoordinatesTurnExactOnLongAxes) {
   for (const int64_t length : {65536, 65537}) {
     for (const Direction direction : kDirections) {

@@ -197,7 +197,7 @@ class Transposer {
     const int64_t rows = positions_of(along);
     const int64_t columns = positions_of(across);
     if (rows < kSide || columns < kSide) return false;
-    std::array<int64_t, kChunk + kSide> row_at;
+    std::array<int64_t, kRowChunk + kSide> row_at;
     std::array<int64_t, kChunk + kSide> column_at;
     Odometer next_column(across);
     for (int64_t column = 0, width = 0; column < columns; column += width) {
@@ -206,7 +206,7 @@ class Transposer {
         column_at[at] = next_column.from;
       Odometer next_row(along);
       for (int64_t row = 0, height = 0; row < rows; row += height) {
-        height = chunk_of(rows - row);
+        height = rows - row < kRowChunk + kSide ? rows - row : kRowChunk;
         for (int64_t at = 0; at < height; ++at, next_row.advance()) row_at[at] = next_row.to;
         Odometer at(copy);
         do {
@@ -223,6 +223,7 @@ class Transposer {
   static constexpr auto kSide = static_cast<int64_t>(hn::MaxLanes(Lanes()));
   static constexpr int64_t kUnit = sizeof(Lane);
   static constexpr int64_t kChunk = 256;
+  static constexpr int64_t kRowChunk = 1024;
 
   static int64_t positions_of(const Copy& side) {
     int64_t positions = 1;
@@ -305,6 +306,7 @@ bool transpose_units(Copy copy) {
     extend(along, &CopyAxis::from, along_bytes, enough);
     extend(across, &CopyAxis::to, across_bytes, enough);
   }
+  extend(along, &CopyAxis::from, along_bytes, 4096);
   const auto in = [&]<class Lanes>(Lanes) { return Transposer<Lanes>::run(copy, along, across); };
   if (unit == 1) return in(hn::Full128<std::uint8_t>());
   if (unit == 2) return in(hn::Full128<std::uint16_t>());

@@ -74,6 +74,11 @@ enum class CostTerm : std::uint8_t {
   gather_tap_vector,
   gather_fetched_element,  // Too far from its neighbours for a permute.
 
+  // A stencil pass: for each strip of a band, each vector of results, and each tap of a source row.
+  stencil_strip,
+  stencil_vector,
+  stencil_tap_vector,
+
   // The vectors of the two transpositions around other passes.
   transpose_in_vector,
   transpose_out_vector,

@@ -31,17 +31,34 @@ const Pass* Schedule::pass_over(int axis) const {
   return nullptr;
 }
 
-int Schedule::sliced_passes(const Frame& frame) const {
+int64_t Slicing::at_once(const TileSize& sources) const {
+  int64_t slice = 1;
+  for (int inner = axis + 1; inner <= kChannels; ++inner)
+    slice = saturating_product(slice, sources[inner]);
+  const int64_t most = lesser(greater(elements / greater(slice, 1), 1), sources[axis]);
+  return axis == kWidth && most > 0 ? ceil_divide(sources[axis], ceil_divide(sources[axis], most))
+                                    : most;
+}
+
+Slicing Schedule::slicing(const Frame& frame) const {
+  if (transposes()) return {};
+  const auto passes_before = [&](int axis) { return static_cast<int>(pass_over(axis) - begin()); };
   const Axis& depth = frame.axis(kDepth);
-  if (transposes() || (depth.max_taps() <= kLeafTaps && !depth.can_slide())) return 0;
-  const auto before_depth = static_cast<int>(pass_over(kDepth) - begin());
-  return before_depth > 1 ? before_depth : 0;
+  if ((depth.max_taps() > kLeafTaps || depth.can_slide()) && passes_before(kDepth) > 1)
+    return {passes_before(kDepth)};
+  if (passes_before(kWidth) < 2 || passes_[1].stage == 0) return {};
+  constexpr int64_t kMostPartials = int64_t{1} << 17;
+  constexpr int64_t kShortestRun = 512;
+  const int64_t partials = partials_after(0, frame.axis(passes_[0].inner).max_taps());
+  const int64_t run = greater(kMostPartials / partials, kShortestRun);
+  const bool is_wide = saturating_product(frame.axis(kWidth).source_size(), frame.channels) > run;
+  return is_wide ? Slicing{passes_before(kWidth), kWidth, run} : Slicing{};
 }
 
 std::string Schedule::to_string() const {
-  constexpr std::array<std::string_view, 9> kNames{"combine", "permute",   "dot",
-                                                   "fill",    "slide",     "ladder",
-                                                   "gather",  "transpose", "transpose back"};
+  constexpr std::array<std::string_view, 10> kNames{
+      "combine", "permute", "dot",     "fill",      "slide",
+      "ladder",  "gather",  "stencil", "transpose", "transpose back"};
   constexpr std::string_view kAxisLetters = " DHW";
   std::string text;
   for (const Pass& pass : *this) {

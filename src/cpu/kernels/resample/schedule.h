@@ -25,6 +25,14 @@ int stages_for(int64_t taps);
 // How many values a result with this many taps has after a stage; 1 after the last.
 int64_t partials_after(int stage, int64_t taps);
 
+// See tables/stencil.h.
+struct StencilShape {
+  std::uint8_t stride = 0;
+  std::uint8_t taps = 0;
+
+  bool operator==(const StencilShape&) const = default;
+};
+
 struct Pass {
   enum class Kind : std::uint8_t {
     combine,  // Whole vectors times one weight; lanes run along all that lies inside.
@@ -34,6 +42,7 @@ struct Pass {
     slide,    // Lanes as in `combine`; overlapping windows share running reductions.
     ladder,   // Lanes run along a row; overlapping windows share reductions of 4, 16, ... taps.
     gather,   // Like `permute` but slower, from a table that is much quicker to build.
+    stencil,  // Lanes run along a row, and small windows take their rows from registers.
     transpose_in,   // Moves the planes innermost, so that lanes can run along them.
     transpose_out,  // Moves them back.
   };
@@ -42,11 +51,23 @@ struct Pass {
   int outer = kWidth;
   int inner = kWidth;
   int stage = 0;
+  StencilShape stencil{};
 
   // Its time hardly depends on the number of taps.
   bool slides() const { return kind == Kind::slide || kind == Kind::ladder; }
   // Otherwise its lanes run along a row, which it takes with all its channels.
   bool has_lanes_inside() const { return kind == Kind::combine || kind == Kind::slide; }
+};
+
+// So many of the first passes, or none, take a tile's sources a few slices of an axis at a time.
+// What lies between them then needs no room for all the slices of a deep window, or for the partial
+// sums of a tall one in all the columns of a wide one.
+struct Slicing {
+  int passes = 0;
+  int axis = kDepth;
+  int64_t elements = 8192;  // About so many at once, on the axes after `axis`.
+
+  int64_t at_once(const TileSize& sources) const;
 };
 
 class Schedule {
@@ -60,9 +81,7 @@ class Schedule {
   // The first pass that maps this axis, or null.
   const Pass* pass_over(int axis) const;
   bool transposes() const { return passes_[0].kind == Pass::Kind::transpose_in; }
-  // So many of the first passes take a tile's sources a few slices of depth at a time, or none.
-  // What lies between them then needs no room for all the slices of a deep window.
-  int sliced_passes(const Frame& frame) const;
+  Slicing slicing(const Frame& frame) const;
   // "permute W, combine DH"
   std::string to_string() const;
 
@@ -89,13 +108,6 @@ constexpr int64_t ladder_half(int64_t line) { return (greater(line, kLadderBatch
 
 // The scratch that a pass needs besides what it reads and writes.
 int64_t workspace_bytes(const Pass& pass, const Frame& frame, const TileSize& tile, int64_t lanes);
-
-// How many slices of depth the sliced passes take at once.
-inline int64_t slices_at_once(const TileSize& sources) {
-  constexpr int64_t kElements = 8192;
-  const int64_t slice = saturating_product(sources[kHeight], sources[kWidth] * sources[kChannels]);
-  return lesser(greater(kElements / greater(slice, 1), 1), sources[kDepth]);
-}
 
 // A source that is not dense is copied to scratch for the first pass, in pieces of about this size.
 inline constexpr int64_t kStagedPieceBytes = int64_t{512} << 10;

@@ -1,4 +1,5 @@
-// A chain of two stages: one narrows a tile's saved indices to 32 bits, and one matches them.
+// Along the channels a chain of two stages: one narrows a tile's saved indices to 32 bits, and one
+// matches them. Strips do both at once.
 #include "cpu/engine/driver.h"
 #include "cpu/engine/lazy.h"
 #include "cpu/kernels/max_backward/match/loops.h"
@@ -14,24 +15,19 @@ struct MatchTables {
       for (int64_t at = 0; Run& run : covers[axis]) run = plan.covers[axis].run(at++);
     }
     if (plan.runs_along_channels()) return;
-    const int64_t channels = plan.tiling.extent[kChannels];
-    TapList row;
-    for (int32_t x = 0; const Run& run : covers[2]) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        for (int64_t window = run.first; window < run.first + run.count; ++window) {
-          row.taps.push_back(make_tap(window * channels + channel, 0));
-        }
-        row.end_result();
-        program.columns.push_back(x);
-      }
-      ++x;
+    const AxisMap& height = plan.covers[1];
+    strips.top =
+        height.source_origin * height.rule.stride - height.rule.pad_before - height.result_origin;
+    for (const Run& run : covers[2]) {
+      strips.firsts.push_back(static_cast<int32_t>(run.first));
+      strips.counts.push_back(static_cast<int32_t>(run.count));
     }
-    program.columns.resize(program.columns.size() + plan.lanes);
-    program.permutes = compile_permutes(row, plan.lanes, sizeof(float), false);
+    strips.firsts.resize(strips.firsts.size() + plan.lanes, strips.firsts.back());
+    strips.counts.resize(strips.firsts.size());
   }
 
   Covers covers;
-  RowProgram program;
+  StripTables strips;
 };
 
 class NarrowStage final : public Stage {
@@ -54,7 +50,7 @@ class NarrowStage final : public Stage {
   const Loops& loops_;
 };
 
-// The driver hands this stage the narrowed indices, and the stage reads the same windows' gradients
+// The driver hands this stage the indices, and the stage reads the same windows' gradients
 // itself.
 class MatchStage final : public Stage {
  public:
@@ -76,7 +72,8 @@ class MatchStage final : public Stage {
     return (product(extent_of(windows)) + source_slack(tile, windows) + 1) * element_bytes();
   }
   int64_t source_slack(const Tile& /*tile*/, const Tile& /*windows*/) const override {
-    return plan_.runs_along_channels() ? 0 : plan_.lanes;
+    return plan_.runs_along_channels() && plan_.tiling.extent[kChannels] < plan_.lanes ? plan_.lanes
+                                                                                       : 0;
   }
   int64_t element_bytes() const override { return gradients_.element_bytes(); }
 
@@ -86,8 +83,8 @@ class MatchStage final : public Stage {
       gradients = {call.scratch, gradients.extent, dense_strides(gradients.extent)};
       gradients_.copy_in(call.sources, gradients.data);
     }
-    loops_.match({tables_.covers, plan_.runs_along_channels() ? nullptr : &tables_.program,
-                  call.tile, call.sources, gradients, call.source.view, call.result.view});
+    loops_.match({tables_.covers, tables_.strips, call.tile, call.sources, gradients,
+                  call.source.view, call.result.view});
   }
 
  private:
@@ -105,7 +102,8 @@ class MatchKernel final : public Kernel {
         layout_(work.layout),
         element_bytes_(size_of(work.dtype)),
         plan_(plan),
-        loops_(loops_for(plan.target, work.dtype)) {}
+        loops_(plan.runs_along_channels() ? along_channels(plan.target, work.dtype)
+                                          : in_strips(plan.target, work.dtype, plan.strip_shape)) {}
 
   void run(const Buffers& buffers, const RunOptions& options) const override {
     TileSize windows = plan_.tiling.extent;
@@ -120,14 +118,13 @@ class MatchKernel final : public Kernel {
     drive({plan_.tiling, plan_.cores}, {&indices, &result}, options, [&](const SweepPart& part) {
       NarrowStage narrow(loops_);
       MatchStage match(plan_, tables, loops_, gradients);
-      part.through({&narrow, &match});
+      plan_.runs_along_channels() ? part.through({&narrow, &match}) : part.through({&match});
     });
   }
 
   int64_t table_bytes() const override {
     const auto [planes, depth, height, width, channels] = plan_.tiling.extent;
-    const int64_t row = plan_.runs_along_channels() ? 0 : width * channels;
-    return (depth + height + width + row * plan_.covers[2].max_taps()) * int64_t{sizeof(Run)};
+    return 2 * (depth + height + width) * int64_t{sizeof(Run)};
   }
 
  private:

@@ -1,3 +1,4 @@
+// The loops of `match` whose lanes run along the channels.
 #include "cpu/kernels/max_backward/match/loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,17 +58,7 @@ template <class Element>
 class Matcher {
  public:
   static void run(const MatchCall& call) {
-    const int64_t planes = call.result.extent[kPlanes];
-    const int64_t band = call.program != nullptr ? planes / kTogether : 0;
-    // Each of the planes that go together is part of one stream through memory.
-    for (int64_t plane = 0; plane < band; ++plane) along_rows<kTogether>(call, plane, band);
-    for (int64_t plane = kTogether * band; plane < planes; ++plane) {
-      if (call.program != nullptr) {
-        along_rows<1>(call, plane, 0);
-      } else {
-        along_channels(call, plane);
-      }
-    }
+    for (int64_t plane = 0; plane < call.result.extent[kPlanes]; ++plane) run_plane(call, plane);
   }
 
  private:
@@ -111,64 +102,7 @@ class Matcher {
     }
   }
 
-  template <int kCount>
-  static HWY_NOINLINE void along_rows(const MatchCall& call, int64_t plane, int64_t apart) {
-    using Term = PermuteProgram::Term;
-    const Term* const terms = call.program->permutes.terms.data();
-    const int32_t* const starts = call.program->permutes.starts.data();
-    const LaneBlock* const patterns = call.program->permutes.patterns.data();
-    const int32_t* const columns = call.program->columns.data();
-    const int64_t length = call.result.extent[kWidth] * call.result.extent[kChannels];
-    const int64_t gradient_stride = apart * call.gradients.strides[kPlanes];
-    const int64_t index_stride = apart * call.indices.strides[kPlanes];
-    const int64_t result_stride = apart * call.result.strides[kPlanes];
-    for_each_row(call, plane, [&](const Row& row) HWY_ATTR {
-      const Indices first_position = hn::Set(Tag<int32_t>(), row.first_position);
-      const int32_t* start = starts;
-      for (int64_t x = 0; x < length; x += kFloats, ++start) {
-        const Indices positions = hn::Add(first_position, load_indices(columns + x));
-        const Term* const end = terms + start[1];
-        Vector<float> sums[kCount];
-#pragma GCC unroll 4
-        for (Vector<float>& sum : sums) sum = hn::Zero(Tag<float>());
-        for (const WindowRow* windows = row.begin; windows != row.end; ++windows) {
-          for (const Term* term = terms + *start; term != end;) {
-            const int64_t offset = term->offset;
-            Vector<float> gradients[kCount];
-            Indices indices[kCount];
-#pragma GCC unroll 4
-            for (int slot = 0; slot < kCount; ++slot) {
-              gradients[slot] = load(windows->gradients + offset + slot * gradient_stride);
-              indices[slot] = load_indices(windows->indices + offset + slot * index_stride);
-            }
-            do {
-              const auto* pattern = reinterpret_cast<const int32_t*>(patterns + term->pattern);
-              const Indices lanes = load_indices(pattern);
-              // A skipped lane looks for a negative index, and there is none.
-              const Indices wanted =
-                  hn::Or(positions, load_indices(pattern + sizeof(LaneBlock) / sizeof(int32_t)));
-#pragma GCC unroll 4
-              for (int slot = 0; slot < kCount; ++slot) {
-                sums[slot] = add_where_equal(permute(indices[slot], lanes), wanted,
-                                             permute(gradients[slot], lanes), sums[slot]);
-              }
-            } while (++term != end && term->offset == offset);
-          }
-        }
-#pragma GCC unroll 4
-        for (int slot = 0; slot < kCount; ++slot) {
-          Element* const to = row.results + x + slot * result_stride;
-          if (x + kFloats <= length) {
-            store(sums[slot], to);
-          } else {
-            store_first(sums[slot], length - x, to);
-          }
-        }
-      }
-    });
-  }
-
-  static HWY_NOINLINE void along_channels(const MatchCall& call, int64_t plane) {
+  static HWY_NOINLINE void run_plane(const MatchCall& call, int64_t plane) {
     const int64_t channels = call.result.extent[kChannels];
     const int64_t width = call.result.extent[kWidth];
     const Run* const covers = call.covers[2].data();
@@ -198,7 +132,7 @@ class Matcher {
     for (int slot = 0; slot < kCount; ++slot) {
       sums[slot] = hn::Zero(Tag<float>());
       // The last vector overlaps the one before, which is cheaper than a partial store.
-      along[slot] = lesser(first_channel + slot * kFloats, channels - kFloats);
+      along[slot] = clamped(channels - kFloats, 0, first_channel + slot * kFloats);
     }
     const int64_t end = (run.first + run.count) * channels;
     for (const WindowRow* windows = row.begin; windows != row.end; ++windows) {
@@ -212,7 +146,9 @@ class Matcher {
     }
 #pragma GCC unroll 4
     for (int slot = 0; slot < kCount; ++slot) {
-      store(sums[slot], row.results + x * channels + along[slot]);
+      Element* const to = row.results + x * channels + along[slot];
+      kCount > 1 || channels >= kFloats ? store(sums[slot], to)
+                                        : store_first(sums[slot], channels, to);
     }
   }
 };
@@ -231,7 +167,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tilefold::cpu::match {
-Loops loops_for(Target target, DType dtype) {
+Loops along_channels(Target target, DType dtype) {
   return TILEFOLD_FOR_TARGET(target, match_loops)(dtype);
 }
 }  // namespace tilefold::cpu::match

@@ -7,29 +7,29 @@
 
 #include "cpu/engine/stager.h"
 #include "cpu/engine/target.h"
-#include "cpu/kernels/resample/tables/tables.h"
 
 namespace tilefold::cpu::match {
 
-// The vectors that go through their windows together: of as many planes, or of one pixel.
+// The vectors of one pixel that go through their windows together.
 inline constexpr int kTogether = 4;
 
 // For each position of an axis, the windows that cover it.
 using Covers = std::array<std::vector<Run>, kMaxSpatialAxes>;
 
-// How to reach the windows of a row's elements, where its channels do not fill a vector.
-struct RowProgram {
-  PermuteProgram permutes;  // Every tap has the weight +0, so only a skipped lane has a bit set.
-  std::vector<int32_t> columns;  // Of each element, with a vector's room after the last.
+// What strips read in place of the covers of the width, with a vector's room after the last column.
+struct StripTables {
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> counts;
+  int64_t top = 0;  // The first row of the first windows, before it is cut to the plane.
 };
 
 struct MatchCall {
   const Covers& covers;
-  const RowProgram* program;  // Null where lanes run along the channels.
-  const Tile& tile;           // Of whole rows.
+  const StripTables& strips;
+  const Tile& tile;  // Of whole rows.
   const Tile& windows;
-  View gradients;  // These two start at the first of `windows`, and have a vector's room after.
-  View indices;    // int32, from `narrow`.
+  View gradients;  // These two start at the first of `windows`.
+  View indices;    // int64 for strips, and otherwise int32, from `narrow`.
   View result;
 };
 
@@ -40,6 +40,8 @@ struct Loops {
 };
 
 // For float32, float16 and bfloat16.
-Loops loops_for(Target target, DType dtype);
+Loops along_channels(Target target, DType dtype);
+// These need no `narrow`.
+Loops in_strips(Target target, DType dtype, int shape);
 
 }  // namespace tilefold::cpu::match

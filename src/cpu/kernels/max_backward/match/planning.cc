@@ -6,13 +6,26 @@
 #include "cpu/engine/scratch.h"
 #include "cpu/engine/tile_search.h"
 #include "cpu/kernels/max_backward/match/loops.h"
+#include "cpu/kernels/resample/tables/stencil.h"
 
 namespace tilefold::cpu::match {
 namespace {
 
-// These keep the tables under a few MiB.
+// This keeps the tables under a few MiB.
 constexpr int64_t kLongestAxis = int64_t{1} << 15;
-constexpr int64_t kMostRowTaps = int64_t{3} << 14;
+
+int strip_shape_for(const MatchPlan& plan) {
+  const AxisRule& height = plan.covers[1].rule;
+  // The windows over a vector of columns must themselves fit a vector.
+  if (plan.tiling.extent[kChannels] > 1 || plan.covers[0].max_taps() > 1 ||
+      height.kind != AxisRule::Kind::window || plan.covers[2].sources_per_result() > 1)
+    return -1;
+  const auto* const shape = std::ranges::find_if(kStripShapes, [&](const StripShape& each) {
+    return height.kernel == each.rows && height.stride == each.stride &&
+           plan.covers[2].max_taps() <= each.covers;
+  });
+  return shape == kStripShapes.end() ? -1 : static_cast<int>(shape - kStripShapes.begin());
+}
 
 double windows_of(const MatchPlan& plan, const TileSize& tile) {
   double windows = real(tile[kPlanes]) * real(tile[kChannels]);
@@ -32,20 +45,14 @@ TileRules rules_for(const MatchPlan& plan, const Machine& machine) {
   TileRules rules{
       .largest = plan.tiling.extent, .smallest = plan.tiling.extent, .outermost_first = true};
   TileSize& smallest = rules.smallest;
-  rules.unit[kPlanes] = plan.runs_along_channels() ? 1 : kTogether;
-  smallest[kPlanes] = lesser(smallest[kPlanes], rules.unit[kPlanes]);
+  smallest[kPlanes] = 1;
   // Thinner tiles would narrow most indices several times over.
   const bool is_deep = plan.covers[0].max_taps() > 1;
   smallest[kDepth] = lesser(smallest[kDepth], is_deep ? 4 : 1);
-  rules.most_bytes = real(machine.l2_bytes) / 4;
-  // Cutting the height of several deep planes would make many short runs.
-  if (is_deep && smallest[kPlanes] > 1)
-    rules.most_bytes = std::clamp(bytes_of(plan, smallest), rules.most_bytes, 4 * rules.most_bytes);
-  smallest[kHeight] = lesser(smallest[kHeight], is_deep || smallest[kPlanes] > 1 ? 4 : 1);
+  smallest[kHeight] = lesser(smallest[kHeight], !plan.runs_along_channels() ? 16 : is_deep ? 4 : 1);
   rules.most_bytes =
-      std::min(std::max(rules.most_bytes, bytes_of(plan, smallest)), real(kMaxTileBytes));
-  if (bytes_of(plan, smallest) > rules.most_bytes)
-    smallest[kPlanes] = smallest[kDepth] = smallest[kHeight] = rules.unit[kPlanes] = 1;
+      std::min(std::max(real(machine.l2_bytes) / 4, bytes_of(plan, smallest)), real(kMaxTileBytes));
+  if (bytes_of(plan, smallest) > rules.most_bytes) smallest[kDepth] = smallest[kHeight] = 1;
   return rules;
 }
 
@@ -62,7 +69,6 @@ Cost cost_of(const Work& work, const MatchPlan& plan, const TileSize& tile,
                  : windows_of(plan, tile) * real(work.result_elements()) / real(product(tile));
   Cost cost(machine.target);
   cost.add(CostTerm::match_tile, tiles + 1);
-  cost.add(CostTerm::match_narrowed_vector, narrowed / lanes);
   const double bytes = windows * 8 + (windows + real(work.result_elements())) * size_of(work.dtype);
   if (bytes > real(machine.l2_bytes)) cost.add(CostTerm::memory_byte, bytes);
 
@@ -72,20 +78,21 @@ Cost cost_of(const Work& work, const MatchPlan& plan, const TileSize& tile,
   if (plan.runs_along_channels()) {
     const int64_t vectors = ceil_divide(channels, plan.lanes);
     const Tally vector = row.times(real(width * (vectors + (vectors % kTogether == 3 ? 1 : 0))));
+    cost.add(CostTerm::match_narrowed_vector, narrowed / lanes);
     row.add(CostTerm::match_row);
     vector.add(CostTerm::match_vector);
     vector.add(CostTerm::match_tap_vector, window_rows * across.mean_taps());
     return cost;
   }
-  // A term loads one vector of windows, which may be too few for a vector of results.
-  const double spread = across.sources_per_result() * std::min(real(width * channels), lanes);
-  const double terms = real(across.max_taps()) * std::max(spread / lanes, 1.0);
-  const int64_t calls = tile[kPlanes] / kTogether + tile[kPlanes] % kTogether;
-  const double share = real(calls) / real(tile[kPlanes]);
-  const Tally vector = row.times(real(ceil_divide(width * channels, plan.lanes)));
-  row.add(CostTerm::match_row, share);
-  vector.add(CostTerm::match_vector);
-  vector.add(CostTerm::match_term_vector, window_rows * terms);
+  const auto [rows, stride, covers] = kStripShapes.at(plan.strip_shape);
+  const double bands =
+      real(ceil_divide(height, stencil_band(tile[kHeight], 4 * width * int64_t{sizeof(float)})));
+  const double rows_of_windows =
+      real(plan.covers[1].source_size) + bands * (plan.covers[1].mean_taps() - 1);
+  const Tally strip(cost, real(planes) * real(depth) * real(ceil_divide(width, plan.lanes)));
+  strip.add(CostTerm::stencil_strip, bands);
+  strip.add(CostTerm::stencil_vector, real(height));
+  strip.add(CostTerm::match_term_vector, rows_of_windows * covers * (rows + 3) / 4);
   return cost;
 }
 
@@ -112,14 +119,10 @@ Admission admit(const Request& request) {
   if (covers > kMaxCovers) {
     return decline("takes at most {} windows over a position, got {}", kMaxCovers, covers);
   }
-  const TileSize& extent = plan.tiling.extent;
-  const int64_t row_taps = plan.runs_along_channels()
-                               ? 1
-                               : extent[kWidth] * extent[kChannels] * plan.covers[2].max_taps();
-  if (std::ranges::max(work.result_size) > kLongestAxis || row_taps > kMostRowTaps ||
-      product(work.result_size) >= INT32_MAX) {
+  if (std::ranges::max(work.result_size) > kLongestAxis || product(work.result_size) >= INT32_MAX) {
     return Declined{"its tables would be too large"};
   }
+  plan.strip_shape = strip_shape_for(plan);
 
   const auto choice = find_tile(
       rules_for(plan, machine), machine.cores, request.alternative, [&](const TileSize& size) {
@@ -135,7 +138,9 @@ Admission admit(const Request& request) {
 
   std::vector<Fact> facts;
   describe(plan.tiling, plan.cores, facts);
-  describe_cost(cost, static_cast<int64_t>(4 * windows_of(plan, tile)), plan.cores, machine, facts);
+  describe_cost(cost,
+                plan.runs_along_channels() ? static_cast<int64_t>(4 * windows_of(plan, tile)) : 0,
+                plan.cores, machine, facts);
   if (request.alternative) cost.describe_counts(facts);
   facts.push_back({"index_bits", int64_t{32}});
   return Admitted{std::move(facts), make_kernel(work, plan), cost.total_ns()};

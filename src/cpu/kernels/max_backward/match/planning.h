@@ -12,6 +12,8 @@
 // cleared first, and no index is used as an address, so none needs checking.
 #pragma once
 
+#include <array>
+
 #include "cpu/engine/target.h"
 #include "plan/policy.h"
 
@@ -20,14 +22,24 @@ namespace tilefold::cpu::match {
 // Over one position. Adding more floats in a row can miss the promised accuracy.
 inline constexpr int64_t kMaxCovers = 32;
 
+// The windows, along the height, for which lanes can run along a row. At most `covers` may lie over
+// a column.
+struct StripShape {
+  int rows;
+  int stride;
+  int covers;
+};
+inline constexpr std::array<StripShape, 3> kStripShapes{{{2, 2, 1}, {3, 2, 2}, {3, 1, 3}}};
+
 struct MatchPlan {
   AxisMaps covers;  // The windows, transposed.
   Tiling tiling;    // Tiles have whole rows.
   Target target;
   int64_t lanes;
   int64_t cores = 1;
+  int strip_shape = -1;  // Of `kStripShapes`.
 
-  bool runs_along_channels() const { return tiling.extent[kChannels] >= lanes; }
+  bool runs_along_channels() const { return strip_shape < 0; }
 };
 
 Admission admit(const Request& request);

@@ -1,5 +1,7 @@
 #include "cpu/kernels/resample/planning/candidates.h"
 
+#include "cpu/kernels/resample/tables/stencil.h"
+
 namespace tilefold::cpu {
 namespace {
 
@@ -30,6 +32,13 @@ class Builder {
     Schedule& width_last = schedules.emplace_back();
     add_depth_and_height(width_last);
     add_axis(kWidth, across, width_last);
+  }
+
+  Schedule after_stencil(StencilShape shape) const {
+    Schedule schedule;
+    schedule.push_back({Pass::Kind::stencil, kHeight, kWidth, 0, shape});
+    add_axis(kDepth, Pass::Kind::combine, schedule);
+    return schedule;
   }
 
  private:
@@ -78,6 +87,11 @@ std::vector<Schedule> schedules_for(const Frame& frame, Pass::Kind across) {
     schedules.emplace_back().push_back({across, outer, kWidth});
   }
   return schedules;
+}
+
+std::optional<Schedule> stencil_schedule(const Frame& frame) {
+  const std::optional<StencilShape> shape = stencil_for(frame);
+  return shape ? std::optional(Builder(frame, true).after_stencil(*shape)) : std::nullopt;
 }
 
 Schedule between_transpositions(const Schedule& schedule) {

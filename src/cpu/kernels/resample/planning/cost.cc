@@ -91,6 +91,8 @@ class PassCounter {
         return ladder(tally);
       case Pass::Kind::gather:
         return gather(tally);
+      case Pass::Kind::stencil:
+        return stencil(tally);
       case Pass::Kind::transpose_in:
       case Pass::Kind::transpose_out:
         return transpose(tally);
@@ -316,6 +318,25 @@ class PassCounter {
     if (spread > 2 * lanes_) vector.add(CostTerm::gather_fetched_element, taps * lanes_);
   }
 
+  void stencil(const Tally& tally) const {
+    const auto [stride, taps] = pass_.stencil;
+    const double rows = real(after_[kHeight]);
+    const int64_t row_bytes = after_[kWidth] * frame_.result_bytes() +
+                              before_[kWidth] * greater(stride, 1) * frame_.source_bytes();
+    const double bands = pieces(rows, real(stencil_band(after_[kHeight], row_bytes)));
+    const double source_rows =
+        rows * frame_.axis(kHeight).sources_per_result() + bands * real(taps - greater(stride, 1));
+    const Tally strip =
+        tally.times(elements(after_, kPlanes, kDepth) * vectors(real(after_[kWidth])));
+    strip.add(CostTerm::stencil_strip, bands);
+    strip.add(CostTerm::stencil_vector, rows);
+    strip.add(CostTerm::stencil_tap_vector, source_rows * taps);
+    if (frame_.reducer == Reducer::indexed_maximum)
+      add_comparisons(strip, (source_rows + rows) * taps);
+    if (real(after_[kWidth]) < lanes_ && !has_masks())
+      strip.add(CostTerm::permute_partial_vector, rows);
+  }
+
   void transpose(const Tally& tally) const {
     const bool inward = pass_.kind == Pass::Kind::transpose_in;
     const TileSize& planar = inward ? before_ : after_;
@@ -419,8 +440,8 @@ Footprint footprint_of(const Frame& frame, const Schedule& schedule, const TileS
   const double staged =
       std::max(elements(least_piece(schedule[0], extent)) * real(frame.source_bytes()),
                std::min(sources * real(frame.source_bytes()), real(kStagedPieceBytes)));
-  const int sliced = schedule.sliced_passes(frame);
-  const double slice_share = sliced > 0 ? real(slices_at_once(extent)) / real(extent[kDepth]) : 1;
+  const Slicing slicing = schedule.slicing(frame);
+  const double slice_share = real(slicing.at_once(extent)) / real(greater(extent[slicing.axis], 1));
   std::array<double, 4> between{};
   int64_t workspace = 0;
   double table_taps = 0;
@@ -429,7 +450,7 @@ Footprint footprint_of(const Frame& frame, const Schedule& schedule, const TileS
     extent = extent_after(pass, frame, extent, tile, lanes);
     workspace = greater(workspace, workspace_bytes(pass, frame, tile, lanes));
     if (index + 1 < schedule.size()) {
-      const bool is_slice = index + 1 < sliced;
+      const bool is_slice = index + 1 < slicing.passes;
       double& most = between[index % 2 + (is_slice ? 2 : 0)];
       most = std::max(most, elements(extent) * (is_slice ? slice_share : 1));
     }

@@ -12,7 +12,7 @@ namespace {
 // its channels, and any outer axes that the pass flattens into it.
 TileSize least_for(const Schedule& schedule, TileSize least) {
   const Pass& across = *schedule.pass_over(kWidth);
-  if (across.has_lanes_inside()) return least;
+  if (across.has_lanes_inside() || across.kind == Pass::Kind::stencil) return least;
   for (int axis = across.outer < kWidth ? across.outer : kChannels; axis <= kChannels; ++axis) {
     least[axis] = kWholeAxis;
   }
@@ -49,6 +49,7 @@ bool is_worth_prefetching(const Frame& frame, const Schedule& schedule, const Ma
   if (machine.l2_bytes < kLeastL2Bytes) return false;
   const Pass::Kind across = schedule.pass_over(kWidth)->kind;
   if (across == Pass::Kind::dot || across == Pass::Kind::fill) return false;
+  if (schedule.size() == 1 && across == Pass::Kind::stencil) return false;  // It fetches by itself.
   if (frame.axis(kWidth).map().transposed && frame.axis(kWidth).map().is_global()) return false;
   const int64_t source = skips_lines(frame) ? 0 : product(frame.source_extent());
   return source * frame.source_bytes() + product(frame.result_extent()) * frame.result_bytes() >=

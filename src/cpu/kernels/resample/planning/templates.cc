@@ -90,6 +90,8 @@ std::vector<Schedule> row_schedules(const Frame& frame) {
     const std::vector<Schedule> more = schedules_for(frame, across);
     schedules.insert(schedules.end(), more.begin(), more.end());
   };
+  if (const std::optional<Schedule> stencil = stencil_schedule(frame))
+    schedules.push_back(*stencil);
   if (width.can_slide()) add(Kind::ladder);
   // Where taps lie far apart, a vector would load little else, so each is fetched by itself.
   constexpr double kFarApart = 8;
@@ -239,7 +241,17 @@ Admission gather_cut_h(const FramedRequest& framed) {
   return admit_along_rows(framed, kAnyTile, false);
 }
 
-Admission rows(const FramedRequest& framed) { return admit_along_rows(framed, kAnyTile, true); }
+Admission rows(const FramedRequest& framed) {
+  // A stencil reads and writes 16-bit integers itself, which always beats converting them.
+  if (framed.frame.dtype != framed.work.dtype && size_of(framed.work.dtype) == 2 &&
+      !framed.epilogue) {
+    FramedRequest unconverted = framed;
+    unconverted.frame.dtype = framed.work.dtype;
+    if (const std::optional<Schedule> schedule = stencil_schedule(unconverted.frame))
+      return admit_cheapest(unconverted, {&*schedule, 1}, kAnyTile);
+  }
+  return admit_along_rows(framed, kAnyTile, true);
+}
 
 Admission channels_last(const FramedRequest& framed) {
   if (framed.work.layout != Layout::channels_last && framed.frame.channels == 1) {

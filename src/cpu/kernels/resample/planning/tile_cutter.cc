@@ -37,6 +37,7 @@ TileCutter::TileCutter(const Frame& frame, const Schedule& schedule, const TileS
               static_cast<int64_t>(real(row_elements / frame.channels) / sources_per_result)),
       extent_[kChannels]};
   if (schedule.transposes()) efficient_[kWidth] = greater(halo_floor(kWidth), 4 * lanes);
+  if (across.kind == Pass::Kind::stencil) efficient_[kHeight] = kMaxStencilBand;
   for (int axis = 0; axis < kTileAxes; ++axis) {
     least_[axis] = lesser(least_[axis], extent_[axis]);
     efficient_[axis] = clamped(efficient_[axis], least_[axis], extent_[axis]);

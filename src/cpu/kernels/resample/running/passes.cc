@@ -154,6 +154,30 @@ class PassRunner {
     });
   }
 
+  void stencil() const {
+    FreeLoops loops(source_.view, result_.view);
+    for (const int axis : {kDepth, kPlanes}) loops.add(axis);
+    const TileSize& sources = source_.view.extent;
+    StencilCall call{.ends = {},
+                     .shape = pass_.stencil,
+                     .length = result_.view.extent[kWidth],
+                     .rows = {result_.view.extent[kHeight], source_.view.strides[kHeight],
+                              result_.view.strides[kHeight]},
+                     .planes = loops.take_innermost(),
+                     .source_length = sources[kWidth],
+                     .source_rows = greater(sources[kHeight], 1),
+                     .index_pitch = index_stride(kHeight),
+                     .height = &pieces_[kHeight].table->stencil,
+                     .width = &pieces_[kWidth].table->stencil};
+    // A tile between windows has no sources, and nothing may be read.
+    if (sources[kHeight] == 0) call.source_length = 0;
+    loops.for_each([&](int64_t source, int64_t result) {
+      call.ends = ends_at(source, result);
+      call.ends.index_origin += index_origin(kHeight);
+      primitives_.stencil(call);
+    });
+  }
+
   // In scratch, each element of a plane has become a run of whole vectors.
   void transpose(void (*primitive)(const TransposeCall&), bool inward) const {
     const View& planar = inward ? source_.view : result_.view;
@@ -273,6 +297,8 @@ void run_pass(const Pass& pass, const Frame& frame, const Primitives& primitives
       return runner.along_rows(primitives.ladder);
     case Pass::Kind::gather:
       return runner.along_rows(primitives.gather);
+    case Pass::Kind::stencil:
+      return runner.stencil();
     case Pass::Kind::transpose_in:
       return runner.transpose(primitives.transpose_in, true);
     case Pass::Kind::transpose_out:

@@ -9,6 +9,7 @@ PrimitiveTable primitives_for(const Frame& frame, Target target) {
   PrimitiveTable table =
       kInReducerOrder.at(static_cast<size_t>(frame.reducer))(target, frame.dtype);
   add_long_primitives(target, frame.reducer, frame.dtype, table);
+  add_stencil_primitives(target, frame.reducer, frame.dtype, table);
   return table;
 }
 
@@ -50,7 +51,7 @@ ResampleStage::ResampleStage(const PipelineRunner& runner, const Stager* source)
     : pipeline_(runner.pipeline_),
       frame_(pipeline_.frame),
       primitives_(runner.primitives_),
-      sliced_passes_(pipeline_.schedule.sliced_passes(frame_)),
+      slicing_(pipeline_.schedule.slicing(frame_)),
       finder_(pipeline_, runner.tables_.if_built()) {
   if (source != nullptr) reader_.emplace(*source, frame_, pipeline_.schedule[0]);
 }
@@ -74,7 +75,9 @@ int64_t ResampleStage::source_slack(const Tile& tile, const Tile& sources) const
 int64_t ResampleStage::slack_for(const TileSize& tile, const TileSize& sources) const {
   using Kind = Pass::Kind;
   const Pass& first = pipeline_.schedule[0];
-  if (first.kind == Kind::dot || first.kind == Kind::fill || first.kind == Kind::ladder) return 0;
+  if (first.kind == Kind::dot || first.kind == Kind::fill || first.kind == Kind::ladder ||
+      first.kind == Kind::stencil)
+    return 0;
   if (first.kind == Kind::gather) return 2 * pipeline_.lanes;
   if (first.kind == Kind::permute) {
     // The last vector of a short group of rows also loads for the rows that it lacks.
@@ -96,19 +99,22 @@ void ResampleStage::run(const StageCall& call) {
   const ScratchLayout& layout = layout_for(call.result.view.extent, extent);
   if (call.ahead != nullptr) call.ahead->start(layout.elements_written);
 
-  const int leading = static_cast<int>(greater(sliced_passes_, 1));
+  const int leading = static_cast<int>(greater(slicing_.passes, 1));
   TileData data;
   for (int pass = 0; pass < leading; ++pass, extent = data.view.extent) {
     data = results_of(pass, extent, call);
   }
-  if (sliced_passes_ == 0) {
+  if (slicing_.passes == 0) {
     run_leading(call.sources, data, pieces, call);
   } else {
-    const Range depth = call.sources[kDepth];
-    const int64_t step = slices_together(layout.sources);
-    for (int64_t slice = depth.begin; slice < depth.end; slice += step) {
+    const Range all = call.sources[slicing_.axis];
+    const int64_t step = greater(slices_together(layout.sources), 1);
+    for (int64_t slice = all.begin; slice < all.end; slice += step) {
       Tile slices = call.sources;
-      slices[kDepth] = {slice, lesser(slice + step, depth.end)};
+      // The last columns overlap those before, since fewer than a vector's could not be read in
+      // place.
+      const int64_t first = slicing_.axis == kWidth ? lesser(slice, all.end - step) : slice;
+      slices[slicing_.axis] = {first, lesser(first + step, all.end)};
       run_leading(slices, part_of(data, call.sources, slices), pieces, call);
     }
   }
@@ -121,8 +127,8 @@ void ResampleStage::run(const StageCall& call) {
 
 // Where neighbours in depth are neighbours in memory, only many slices are quick to transpose.
 int64_t ResampleStage::slices_together(const TileSize& sources) const {
-  const int64_t usual = slices_at_once(sources);
-  if (!reader_ || reader_->fastest_axis() != kDepth) return usual;
+  const int64_t usual = slicing_.at_once(sources);
+  if (slicing_.axis != kDepth || !reader_ || reader_->fastest_axis() != kDepth) return usual;
   const int64_t slice_bytes = product(sources) / greater(sources[kDepth], 1) * frame_.lane_bytes();
   constexpr int64_t kTogether = 16;
   int64_t slices = kStagedPieceBytes / greater(slice_bytes, 1);
@@ -133,7 +139,7 @@ int64_t ResampleStage::slices_together(const TileSize& sources) const {
 // The first pass, or all the sliced ones, over these of the tile's sources.
 void ResampleStage::run_leading(const Tile& sources, const TileData& result, const Pieces& pieces,
                                 const StageCall& call) {
-  TileData data = sliced_passes_ > 0 ? results_of(0, extent_of(sources), call) : result;
+  TileData data = slicing_.passes > 0 ? results_of(0, extent_of(sources), call) : result;
   const auto first_pass = [&](const Tile& piece, const View& view) {
     TileData source{view, frame_.source_bytes()};
     if (frame_.source_indices_at != 0) {
@@ -149,9 +155,9 @@ void ResampleStage::run_leading(const Tile& sources, const TileData& result, con
   } else {
     first_pass(sources, part_of(call.source, call.sources, sources).view);
   }
-  for (int pass = 1; pass < sliced_passes_; ++pass) {
+  for (int pass = 1; pass < slicing_.passes; ++pass) {
     const TileData next =
-        pass + 1 < sliced_passes_ ? results_of(pass, data.view.extent, call) : result;
+        pass + 1 < slicing_.passes ? results_of(pass, data.view.extent, call) : result;
     run_one(pass, pieces, data, next, call);
     data = next;
   }
@@ -189,7 +195,7 @@ const ResampleStage::ScratchLayout& ResampleStage::layout_for(const TileSize& ti
     layout_.elements_written += product(extent);
     if (index + 1 == schedule.size()) break;
     TileSize held = extent;
-    if (index + 1 < sliced_passes_) held[kDepth] = slices_together(sources);
+    if (index + 1 < slicing_.passes) held[slicing_.axis] = slices_together(sources);
     const Pass& next = schedule[index + 1];
     const int64_t lacking = next.kind == Pass::Kind::permute ? group_rows(next, tile) - 1 : 0;
     const int64_t elements = product(held) + lacking * extent[kWidth] * extent[kChannels];

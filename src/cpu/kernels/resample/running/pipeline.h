@@ -62,7 +62,7 @@ class ResampleStage final : public Stage {
     int64_t elements_written = 0;  // By all the passes.
   };
 
-  int buffer_of(int pass) const { return pass % 2 + (pass + 1 < sliced_passes_ ? 2 : 0); }
+  int buffer_of(int pass) const { return pass % 2 + (pass + 1 < slicing_.passes ? 2 : 0); }
   TileData results_of(int pass, const TileSize& before, const StageCall& call) const;
   void run_leading(const Tile& sources, const TileData& result, const Pieces& pieces,
                    const StageCall& call);
@@ -77,7 +77,7 @@ class ResampleStage final : public Stage {
   const Pipeline& pipeline_;
   const Frame& frame_;
   const PrimitiveTable& primitives_;
-  int sliced_passes_;
+  Slicing slicing_;
   PieceFinder finder_;
   std::optional<SourceReader> reader_;
   ScratchLayout layout_;

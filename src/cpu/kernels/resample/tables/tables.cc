@@ -167,7 +167,7 @@ int64_t PassTable::bytes() const {
                           windows.windows, windows.weights, runs.taps.starts, runs.taps.taps,
                           runs.lengths, slides.groups, slides.members, slides.source_weights,
                           ladder.rungs, ladder.source_lanes, ladder.result_lanes, gathers.firsts,
-                          gathers.weights);
+                          gathers.weights, stencil.rows, stencil.firsts, stencil.weights);
 }
 
 PassTable build_table(const Frame& frame, const Pass& pass, int axis, Range results,
@@ -185,6 +185,9 @@ PassTable build_table(const Frame& frame, const Pass& pass, int axis, Range resu
     table.ladder = ladder_for(frame, results);
   } else if (pass.kind == Pass::Kind::gather) {
     table.gathers = gathers_for(frame, results);
+  } else if (pass.kind == Pass::Kind::stencil) {
+    table.stencil =
+        stencil_table(frame, pass.stencil, axis, results, list_taps(frame, axis, results), lanes);
   } else if (axis == kWidth) {  // The width's program covers all the axes of its pass.
     table.program = program_for(frame, pass, results, lanes);
   }

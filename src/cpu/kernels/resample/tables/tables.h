@@ -13,6 +13,7 @@
 #include "cpu/kernels/resample/tables/gather_list.h"
 #include "cpu/kernels/resample/tables/lanes.h"
 #include "cpu/kernels/resample/tables/sliding.h"
+#include "cpu/kernels/resample/tables/stencil.h"
 
 namespace tilefold::cpu {
 
@@ -91,6 +92,7 @@ struct PassTable {
   SlideList slides;
   Ladder ladder;
   GatherList gathers;
+  Stencil stencil;
 
   int64_t bytes() const;
 };

@@ -1,8 +1,8 @@
 // The vector loops behind the passes, for one reducer, element type and target.
 //
 // Everything around them is ordinary code that is compiled once. Strides are in elements. Stores
-// are exact. Loads may run up to two vectors past the last source, except in `dot`, `fill` and
-// `ladder`.
+// are exact. Loads may run up to two vectors past the last source, except in `dot`, `fill`,
+// `ladder` and `stencil`.
 #pragma once
 
 #include <array>
@@ -75,6 +75,19 @@ struct RowCall {
   std::byte* workspace;
 };
 
+struct StencilCall {
+  Ends ends;  // Its `index_origin` is that of the first source row and column.
+  StencilShape shape;
+  int64_t length;  // Of a row of results.
+  Loop rows;       // Over the results; the source stride is that of a source row.
+  Loop planes;
+  int64_t source_length;
+  int64_t source_rows;
+  int64_t index_pitch;  // What a source row adds to an index.
+  const Stencil* height;
+  const Stencil* width;
+};
+
 // Between `planes` runs of `length` elements and `length` runs of whole vectors in scratch.
 struct TransposeCall {
   Ends ends;
@@ -91,6 +104,7 @@ struct Primitives {
   void (*slide)(const SlideCall&) = nullptr;
   void (*ladder)(const RowCall&) = nullptr;
   void (*gather)(const RowCall&) = nullptr;
+  void (*stencil)(const StencilCall&) = nullptr;
   void (*transpose_in)(const TransposeCall&) = nullptr;
   void (*transpose_out)(const TransposeCall&) = nullptr;
 };
@@ -105,5 +119,6 @@ PrimitiveTable indexed_maximum_primitives(Target target, DType dtype);
 PrimitiveTable copy_primitives(Target target, DType dtype);
 // The loops for long windows and long rows, which are small enough to share one file.
 void add_long_primitives(Target target, Reducer reducer, DType dtype, PrimitiveTable& table);
+void add_stencil_primitives(Target target, Reducer reducer, DType dtype, PrimitiveTable& table);
 
 }  // namespace tilefold::cpu

@@ -48,6 +48,56 @@ HWY_INLINE Values flipped(Values values, std::uint64_t sign_bit) {
   }
 }
 
+// An integer of 16 bits that is summed, where a plain one would stand for bits.
+template <class Integer>
+struct Whole {
+  Integer value;
+};
+
+template <class Element>
+HWY_INLINE auto load_lanes(const Element* from) {
+  return load(from);
+}
+
+template <class Integer>
+HWY_INLINE Vector<float> load_lanes(const Whole<Integer>* from) {
+  const Tag<int32_t> words;
+  return hn::ConvertTo(
+      Tag<float>(),
+      hn::PromoteTo(words, hn::LoadU(hn::Rebind<Integer, Tag<int32_t>>(), &from->value)));
+}
+
+// Makes the bits of a 16-bit result, where `store` cannot or would take longer.
+template <Reducer kReducer, class Values, class Element>
+HWY_INLINE Values to_store(Values values, const Element* /*type*/) {
+  return values;
+}
+
+// A NaN that comes from bfloat16 has no bits in its lower half, so rounding leaves it a NaN. And a
+// maximum has none there at all.
+template <Reducer kReducer>
+HWY_INLINE Vector<std::uint32_t> to_store(Vector<float> values, const BFloat16* /*type*/) {
+  const Tag<std::uint32_t> words;
+  auto bits = hn::BitCast(words, values);
+  if constexpr (kReducer == Reducer::sum) {
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+    bits = hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd);
+  }
+  return hn::ShiftRight<16>(bits);
+}
+
+template <Reducer kReducer, class Integer>
+HWY_INLINE Vector<std::uint32_t> to_store(Vector<float> values, const Whole<Integer>* /*type*/) {
+  using Limits = std::numeric_limits<Integer>;
+  const Tag<float> floats;
+  const Tag<std::uint32_t> words;
+  const auto inside =
+      hn::Clamp(values, hn::Set(floats, Limits::min()), hn::Set(floats, Limits::max()));
+  // The sum has the rounded integer in its lowest bits.
+  const auto bits = hn::BitCast(words, hn::Add(inside, hn::Set(floats, 0x1.8p23F)));
+  return hn::And(bits, hn::Set(words, 0xFFFF));
+}
+
 // A vector of results in the making. Only `indexed_maximum` uses indices, and only `sum` weights;
 // the compiler drops the work of computing them for the others.
 template <Reducer kReducer, class Lane>
@@ -173,12 +223,18 @@ struct Streams {
         own, hn::LoadU(Tag<Index>(), reinterpret_cast<const Index*>(ends.source_indices) + place));
   }
 
-  // Writes the first `count` lanes.
+  HWY_INLINE void write_first(Vector<Lane> values, int64_t place, int64_t count) const {
+    store_first(to_store<kKind>(ordered(values), result), count,
+                reinterpret_cast<Stored*>(result + place));
+  }
+
+  // Writes the first `count` lanes, and their indices.
   HWY_INLINE void write(const Sums& sums, int64_t place, int64_t count) const {
     if (HWY_LIKELY(count >= kVectorLanes)) {
-      store(ordered(sums.value), result + place);
+      store(to_store<kKind>(ordered(sums.value), result),
+            reinterpret_cast<Stored*>(result + place));
     } else {
-      store_first(ordered(sums.value), count, result + place);
+      write_first(sums.value, place, count);
     }
     if constexpr (kIndexed) write_indices(sums.index, place, lesser(count, kVectorLanes));
   }
@@ -202,6 +258,9 @@ struct Streams {
   Ends ends;
 
  private:
+  using Stored = std::conditional_t<sizeof(Result) == 2 && !std::is_same_v<Result, Float16>,
+                                    std::uint16_t, Result>;
+
   template <class Indices>
   static HWY_INLINE void write_bits(Indices indices, int64_t count, std::byte* to) {
     using Bits = hwy::MakeUnsigned<hn::TFromV<Indices>>;
