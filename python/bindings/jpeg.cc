@@ -36,8 +36,10 @@ class Decoder {
     jpeg_.err = jpeg_std_error(&errors_);
     errors_.error_exit = [](j_common_ptr jpeg) { of(jpeg).give_up(); };
     errors_.emit_message = [](j_common_ptr jpeg, int level) {
-      // Many cameras leave stray bytes before a marker, and they change no pixel.
-      if (level < 0 && jpeg->err->msg_code != JWRN_EXTRANEOUS_DATA) of(jpeg).give_up();
+      // Many cameras leave stray bytes after a scan, and they change no pixel.
+      const bool is_harmless =
+          jpeg->err->msg_code == JWRN_EXTRANEOUS_DATA && of(jpeg).jpeg_.input_scan_number > 0;
+      if (level < 0 && !is_harmless) of(jpeg).give_up();
     };
     source_.init_source = source_.term_source = [](j_decompress_ptr /*jpeg*/) {};
     source_.fill_input_buffer = [](j_decompress_ptr jpeg) { return of(jpeg).read_piece(); };

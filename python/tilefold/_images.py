@@ -175,10 +175,11 @@ def preprocess(
 
 
 def _run(plans: list[_core.Plan], sources: list[Any], batch: Any, places: Sequence[Any]) -> None:
-    together, indices, in_parts = [], [], []
+    together, indices = [], []
+    in_parts: list[tuple[_core.Plan, Any, Any]] = []
     for index, (plan, source) in enumerate(zip(plans, sources, strict=True)):
         if isinstance(source, _files.Jpeg):
-            pixels = source.file
+            pixels: Any = source.file
         else:
             pixels = _pillow.rgb_pixels(source) if _pillow.is_image(source) else source
         if pixels is None:

@@ -104,6 +104,32 @@ TEST_F(CApi, MaxPoolingRunsForwardAndBackward) {
             (Floats{0, 3, 4, 0}));
 }
 
+TEST_F(CApi, MasksArePackedAndARegionBecomesPatches) {
+  const auto as_bytes = [](Tensor<std::uint8_t>& tensor) {
+    tensor.exported()->dl_tensor.dtype.code = kDLUInt;
+    return &tensor.managed;
+  };
+  describe("interpolate_threshold", {2});
+  ASSERT_TRUE(is_ok(set("size", {10})));
+  ASSERT_TRUE(is_ok(set_one("packed", 1)));
+  ASSERT_TRUE(is_ok(replan()));
+  Tensor<float> scores{{-1, 1}, {2}};
+  Tensor<std::uint8_t> bits{{1, 1}, {2}};
+  ASSERT_TRUE(is_ok(run({{"input", scores.exported()}, {"output", as_bytes(bits)}})));
+  EXPECT_EQ(bits.values, (std::vector<std::uint8_t>{0b00000111, 0b11000000}));
+
+  tilefold_problem_destroy(std::exchange(problem, nullptr));
+  describe("preprocess", {2, 5});
+  ASSERT_TRUE(is_ok(set("region", {0, 1, 2, 4})));
+  ASSERT_TRUE(is_ok(set("patches", {2, 1, 1})));
+  ASSERT_TRUE(is_ok(set_text("dtype", "uint8")));
+  ASSERT_TRUE(is_ok(replan()));
+  Tensor<std::uint8_t> image{{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, {2, 5}};
+  Tensor<std::uint8_t> patches{std::vector<std::uint8_t>(8), {2, 4}};
+  ASSERT_TRUE(is_ok(run({{"input", as_bytes(image)}, {"output", as_bytes(patches)}})));
+  EXPECT_EQ(patches.values, (std::vector<std::uint8_t>{1, 2, 6, 7, 3, 4, 8, 9}));
+}
+
 TEST_F(CApi, AWarpTakesItsMatrixAsAnOperand) {
   describe("warp", {2, 2});
   ASSERT_TRUE(is_ok(set("size", {1, 2})));

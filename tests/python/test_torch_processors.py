@@ -1,5 +1,7 @@
 """Their call, our call: torchvision's training steps, and the image processors of transformers."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -10,13 +12,11 @@ from transformers.image_transforms import get_size_with_aspect_ratio
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
 import tilefold
+from command_line import ROOT
 from photographs import noise, side
 
-IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-OPENAI = {
-    "mean": (0.48145466, 0.4578275, 0.40821073),
-    "std": (0.26862954, 0.26130258, 0.27577711),
-}
+MANUAL = (ROOT / "docs/photographs.md").read_text()
+STEPS = dict(re.findall(r"^\| `(\w+)ImageProcessor` \| `(.+?)` \|", MANUAL, re.MULTILINE))
 BACKENDS = pytest.mark.parametrize(("suffix", "like"), [("", "torch"), ("Pil", "pillow")])
 
 pytestmark = pytest.mark.skipif(
@@ -29,57 +29,43 @@ def photographs(*sizes):
     return [Image.fromarray(noise(np.random.default_rng(0), *size, 3)) for size in sizes]
 
 
-def processed(model, suffix, images, **options):
+def compared(model, suffix, like, images, shorter_side=None):
+    """Runs the manual's row. Returns the processor's results, and our sizes."""
+    options = {"size": {"shortest_edge": shorter_side}} if shorter_side else {}
     processor = getattr(transformers, f"{model}ImageProcessor{suffix}")(**options)
-    return processor(images, return_tensors="pt")
-
-
-def assert_close(result, expected):
-    torch.testing.assert_close(torch.as_tensor(result), expected, rtol=0, atol=1e-5)
+    steps = eval(f"dict({STEPS[model]})") | ({"shorter_side": shorter_side} if options else {})
+    steps |= {"mean": processor.image_mean, "std": processor.image_std, "like": like}
+    batch, sizes = tilefold.preprocess(images, **steps, rounding="transformers", return_sizes=True)
+    expected = processor(images, return_tensors="pt")
+    torch.testing.assert_close(torch.from_numpy(batch), expected.pixel_values, rtol=0, atol=1e-5)
+    return expected, sizes
 
 
 @BACKENDS
-def test_clip(suffix, like):
-    """At 224x299, torchvision's crop starts one pixel later."""
+def test_vit_and_clip(suffix, like):
+    """At 224x299, torchvision's crop starts one pixel later. At 199, the crop pads."""
     images = photographs((480, 641), (301, 224), (100, 100), (333, 500))
-    steps = {"crop": 224, "like": like, "rounding": "transformers", **OPENAI}
-    expected = processed("CLIP", suffix, images)
-    assert_close(tilefold.preprocess(images, shorter_side=224, **steps), expected.pixel_values)
-    padded = processed("CLIP", suffix, images, size={"shortest_edge": 199})
-    assert_close(tilefold.preprocess(images, shorter_side=199, **steps), padded.pixel_values)
+    compared("ViT", suffix, like, images)
+    compared("CLIP", suffix, like, images)
+    compared("CLIP", suffix, like, images, shorter_side=199)
 
 
 @BACKENDS
 def test_detr(suffix, like):
-    images = photographs((48, 64), (173, 90))
-    steps = {"shorter_side": 800, "longer_side": 1333, "pad_to": "largest", **IMAGENET}
-    batch, sizes = tilefold.preprocess(
-        images, None, "bilinear", like=like, rounding="transformers", return_sizes=True, **steps
-    )
-    expected = processed("Detr", suffix, images)
-    assert_close(batch, expected.pixel_values)
+    expected, sizes = compared("Detr", suffix, like, photographs((48, 64), (173, 90)))
     assert sizes.tolist() == [[int(m[:, 0].sum()), int(m[0].sum())] for m in expected.pixel_mask]
 
 
 @BACKENDS
 def test_sam(suffix, like):
-    images = photographs((75, 100), (171, 90))
-    steps = {"longer_side": 1024, "pad_to": 1024, **IMAGENET}
-    batch, sizes = tilefold.preprocess(
-        images, None, "bilinear", like=like, rounding="transformers", return_sizes=True, **steps
-    )
-    expected = processed("Sam", suffix, images)
-    assert_close(batch, expected.pixel_values)
+    expected, sizes = compared("Sam", suffix, like, photographs((75, 100), (171, 90)))
     assert sizes.tolist() == expected.reshaped_input_sizes.tolist()
 
 
 @BACKENDS
 def test_qwen2_vl(suffix, like):
     images = photographs((375, 500), (20, 30), (70, 98), (900, 1300))
-    steps = {"area": (56 * 56, 28 * 28 * 1280), "patches": (14, 2, 2), **OPENAI}
-    batch, sizes = tilefold.preprocess(images, like=like, return_sizes=True, **steps)
-    expected = processed("Qwen2VL", suffix, images)
-    assert_close(batch, expected.pixel_values)
+    expected, sizes = compared("Qwen2VL", suffix, like, images)
     assert (sizes // 14).tolist() == expected.image_grid_thw[:, 1:].tolist()
 
 

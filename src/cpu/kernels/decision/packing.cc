@@ -113,9 +113,15 @@ class PackingStage final : public Stage {
       pack_along_rows(values, lines.rows, own.size(), bytes);
       return;
     }
-    for (int64_t y = 0; y < lines.rows; ++y) {
-      pack_across_channels(values + y * width_ * lines.channels, own.size(), lines.channels,
-                           bytes + y * result_.strides[3]);
+    // Whole vectors would mostly load the next positions, and each would span two cache lines.
+    constexpr int64_t kFew = std::is_same_v<Element, Lane> ? lesser(4, kLanes<Lane>) : kLanes<Lane>;
+    for (int64_t y = 0; y < lines.rows; ++y, values += width_ * lines.channels) {
+      std::uint8_t* const row = bytes + y * result_.strides[3];
+      if (lines.channels <= kFew) {
+        pack_across_channels<kFew>(values, own.size(), lines.channels, row);
+      } else {
+        pack_across_channels<kLanes<Lane>>(values, own.size(), lines.channels, row);
+      }
     }
   }
 
@@ -182,43 +188,51 @@ class PackingStage final : public Stage {
   }
 
   // Lanes are channels, and each gathers the bits of one byte.
+  template <int64_t kCount>
   void pack_across_channels(const Element* values, int64_t columns, int64_t channels,
                             std::uint8_t* bytes) const {
     using Word = hwy::MakeUnsigned<Lane>;
-    const Tag<Word> words;
-    const auto threshold = hn::Set(Tag<Lane>(), threshold_);
+    constexpr bool kIsWhole = kCount == kLanes<Lane>;
+    const hn::CappedTag<Lane, kCount> tag;
+    const hn::RebindToUnsigned<decltype(tag)> words;
+    const auto threshold = hn::Set(tag, threshold_);
+    const auto is_above = [&](const Element* from) HWY_ATTR {
+      if constexpr (kIsWhole) {
+        return hn::RebindMask(words, hn::Gt(load(from), threshold));
+      } else {
+        return hn::RebindMask(words, hn::Gt(hn::LoadU(tag, from), threshold));
+      }
+    };
     const int64_t channel_stride = result_.strides[1];
     const int64_t byte_stride = result_.strides[4];
-    const auto pack_byte = [&](auto flags) HWY_ATTR {
-      for (int64_t first = 0; first < channels; first += kLanes<Lane>) {
-        auto bits = hn::Zero(words);
+    const auto pack_byte = [&](auto flags, int64_t first) HWY_ATTR {
+      auto bits = hn::Zero(words);
 #pragma GCC unroll 8
-        for (int64_t x = 0; x < flags; ++x) {
-          const auto above = hn::Gt(load(values + x * channels + first), threshold);
-          const auto bit = hn::Set(words, Word{0x80} >> x);
-          bits = hn::Or(bits, hn::IfThenElseZero(hn::RebindMask(words, above), bit));
-        }
-        const int64_t count = lesser(kLanes<Lane>, channels - first);
-        if constexpr (std::is_same_v<Lane, float>) {
-          if (channel_stride == 1) {
-            auto* const to = reinterpret_cast<Byte*>(bytes + first);
-            count == kLanes<Lane> ? store(bits, to) : store_first(bits, count, to);
-            continue;
-          }
-        }
-        Word lanes[kLanes<Lane>];
-        hn::StoreU(bits, words, lanes);
-        for (int64_t lane = 0; lane < count; ++lane) {
-          bytes[(first + lane) * channel_stride] = static_cast<std::uint8_t>(lanes[lane]);
-        }
+      for (int64_t x = 0; x < flags; ++x) {
+        const auto bit = hn::Set(words, Word{0x80} >> x);
+        bits = hn::Or(bits, hn::IfThenElseZero(is_above(values + x * channels + first), bit));
+      }
+      const int64_t count = lesser(kCount, channels - first);
+      if constexpr (kIsWhole && std::is_same_v<Lane, float>) {
+        auto* const to = reinterpret_cast<Byte*>(bytes + first);
+        if (channel_stride == 1)
+          return count == kCount ? store(bits, to) : store_first(bits, count, to);
+      }
+      Word lanes[kCount];
+      hn::StoreU(bits, words, lanes);
+      for (int64_t lane = 0; lane < kCount && lane < count; ++lane) {
+        bytes[(first + lane) * channel_stride] = static_cast<std::uint8_t>(lanes[lane]);
       }
     };
     for (; columns >= kFlagsPerByte; columns -= kFlagsPerByte) {
-      pack_byte(std::integral_constant<int64_t, kFlagsPerByte>());
+      for (int64_t first = 0; first < (kIsWhole ? channels : 1); first += kCount) {
+        pack_byte(std::integral_constant<int64_t, kFlagsPerByte>(), first);
+      }
       values += kFlagsPerByte * channels;
       bytes += byte_stride;
     }
-    if (columns > 0) pack_byte(columns);
+    for (int64_t first = 0; columns > 0 && first < channels; first += kCount)
+      pack_byte(columns, first);
   }
 
   Strided result_;
