@@ -39,8 +39,8 @@ def interpolate_threshold(
     align_corners: bool | None = None,
     antialias: bool = False,
     threshold: float = 0.0,
-    *,
     packed: bool = False,
+    *,
     channel_axis: int | None = None,
     out: Array | None = None,
 ) -> Array:
