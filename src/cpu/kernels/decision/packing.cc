@@ -206,9 +206,10 @@ class PackingStage final : public Stage {
     const int64_t channel_stride = result_.strides[1];
     const int64_t byte_stride = result_.strides[4];
     const auto pack_byte = [&](auto flags, int64_t first) HWY_ATTR {
+      const int64_t end = flags;
       auto bits = hn::Zero(words);
 #pragma GCC unroll 8
-      for (int64_t x = 0; x < flags; ++x) {
+      for (int64_t x = 0; x < end; ++x) {
         const auto bit = hn::Set(words, Word{0x80} >> x);
         bits = hn::Or(bits, hn::IfThenElseZero(is_above(values + x * channels + first), bit));
       }
