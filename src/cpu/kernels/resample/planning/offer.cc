@@ -12,8 +12,9 @@ namespace {
 // its channels, and any outer axes that the pass flattens into it.
 TileSize least_for(const Schedule& schedule, TileSize least) {
   const Pass& across = *schedule.pass_over(kWidth);
-  if (across.has_lanes_inside() || across.kind == Pass::Kind::stencil) return least;
-  for (int axis = across.outer < kWidth ? across.outer : kChannels; axis <= kChannels; ++axis) {
+  if (across.has_lanes_inside()) return least;
+  const bool flattens = across.kind == Pass::Kind::permute && across.outer < kWidth;
+  for (int axis = flattens ? across.outer : kChannels; axis <= kChannels; ++axis) {
     least[axis] = kWholeAxis;
   }
   return least;

@@ -160,13 +160,14 @@ class PassRunner {
     const TileSize& sources = source_.view.extent;
     StencilCall call{.ends = {},
                      .shape = pass_.stencil,
-                     .length = result_.view.extent[kWidth],
+                     .length = result_.view.extent[kWidth] * frame_.channels,
                      .rows = {result_.view.extent[kHeight], source_.view.strides[kHeight],
                               result_.view.strides[kHeight]},
                      .planes = loops.take_innermost(),
-                     .source_length = sources[kWidth],
+                     .source_length = sources[kWidth] * frame_.channels,
                      .source_rows = greater(sources[kHeight], 1),
-                     .index_pitch = index_stride(kHeight),
+.channels = frame_.channels,
+.index_pitch = index_stride(kHeight),
                      .height = &pieces_[kHeight].table->stencil,
                      .width = &pieces_[kWidth].table->stencil};
     // A tile between windows has no sources, and nothing may be read.

@@ -60,7 +60,7 @@ std::optional<StencilShape> stencil_for(const Frame& frame) {
   constexpr int64_t kFewest = 4;
   const bool has_loops =
       is_float(frame.dtype) || (frame.reducer == Reducer::sum && !frame.needs_pass(kDepth));
-  if (frame.channels > 1 || frame.lane_bytes() != sizeof(float) || !has_loops ||
+  if ((frame.channels > 1 && frame.reducer == Reducer::indexed_maximum) || frame.lane_bytes() != sizeof(float) || !has_loops ||
       frame.reducer == Reducer::copy || !frame.needs_pass(kHeight) ||
       lesser(frame.axis(kHeight).result_size(), frame.axis(kWidth).result_size()) < kFewest) {
     return std::nullopt;
@@ -69,6 +69,7 @@ std::optional<StencilShape> stencil_for(const Frame& frame) {
   int64_t taps = 0;
   for (size_t index = 0; index < stencil_shapes_of(frame.reducer); ++index) {
     const StencilShape shape = kStencilShapes[index];
+    if (frame.channels > 1 && shape.stride != 1) break;
     if (std::exchange(stride, shape.stride) != shape.stride) {
       taps = stencil_taps(frame.axis(kHeight), stride);
       if (taps < kTooMany) taps = greater(taps, stencil_taps(frame.axis(kWidth), stride));
@@ -91,14 +92,17 @@ Stencil stencil_table(const Frame& frame, StencilShape shape, int axis, Range re
   std::vector<int32_t> firsts = firsts_of(along, shape.stride, results, list);
   Stencil stencil;
   if (axis == kWidth) {
-    firsts.resize(firsts.size() + lanes, firsts.back());
-    stencil.weights.resize(firsts.size() * shape.taps, -0.0F);
+    const int64_t length = results.size() * frame.channels;
+    stencil.weights.resize((length + lanes) * shape.taps, -0.0F);
     for (int64_t result = 0; result < results.size(); ++result) {
+      for (int64_t channel = 0; channel < frame.channels; ++channel)
+        stencil.firsts.push_back(static_cast<int32_t>(firsts[result] * frame.channels + channel));
       for (const Tap& tap : list.taps_of(result)) {
-        stencil.weights.at((tap.position - firsts[result]) * firsts.size() + result) = tap.weight32;
+        const int64_t at = (tap.position - firsts[result]) * (length + lanes) + result * frame.channels;
+        std::fill_n(&stencil.weights.at(at), frame.channels, tap.weight32);
       }
     }
-    stencil.firsts = std::move(firsts);
+    stencil.firsts.resize(length + lanes, stencil.firsts.back());
     return stencil;
   }
   const int64_t last = greater(along.sources_of(results).size() - 1, 0);

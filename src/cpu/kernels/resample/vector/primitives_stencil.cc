@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/resample/vector/primitives_stencil.cc"
 #include <hwy/foreach_target.h>
 
+#include <bit>
 #include <utility>
 
 #include "cpu/kernels/resample/vector/reducers-inl.h"
@@ -79,6 +80,7 @@ template <class Source>
 struct Strip {
   const Source* source;  // The first tap of the first lane, in source row 0.
   int64_t source_stride;
+  int64_t tap_distance;  // At a stride of 1.
   const StencilRow* begin;
   const StencilRow* end;
   int64_t x;
@@ -88,15 +90,15 @@ struct Strip {
   int64_t result_ahead;
 };
 
-// Copies what there is of `reach` elements from the column `first` on, in each of some rows.
-template <int64_t kPitch>
-HWY_NOINLINE void copy_columns(const std::byte* from, int64_t stride, int64_t rows, Range bytes,
-                               std::byte* to) {
-  for (int64_t row = 0; row < rows; ++row, from += stride, to += kPitch) {
-    for (int64_t at = 0; at < kPitch; at += sizeof(Floats)) {
-      store(hn::Zero(Tag<float>()), reinterpret_cast<float*>(to + at));
-    }
-    conversions::copy_short<2 * sizeof(Floats)>(from + bytes.begin, bytes.size(), to + bytes.begin);
+// Copies some rows of a strip's elements, as far as each has them, and makes the rest 0. `valid`
+// counts from the first.
+template <int64_t kRoom, class Source>
+HWY_NOINLINE void copy_columns(const Source* from, int64_t stride, int64_t rows, Range valid, Source* to, int64_t pitch) {
+  valid.begin = clamped(valid.begin, 0, kRoom);
+  valid.end = clamped(valid.end, valid.begin, kRoom);
+  for (int64_t row = 0; row < rows; ++row, from += stride, to += pitch) {
+    std::memset(static_cast<void*>(to), 0, kRoom * sizeof(Source));
+    conversions::copy_short<std::bit_floor(kRoom * sizeof(Source))>(reinterpret_cast<const std::byte*>(from + valid.begin), valid.size() * int64_t{sizeof(Source)}, reinterpret_cast<std::byte*>(to + valid.begin));
   }
 }
 
@@ -121,6 +123,8 @@ class Stenciler {
     const int64_t source_ahead = bands_ahead *
                                  ceil_divide(band * call.source_rows, call.rows.count) *
                                  call.rows.source_stride;
+    // The elements that a strip loads from a row.
+    const int64_t reach = kStride == 2 ? 2 * kFloats + kTaps - 2 : kFloats + (kTaps - 1) * call.channels;
     HWY_ALIGN Source edge[(2 * kMaxStencilBand + kTaps) * kEdgePitch];
     for (int64_t plane = 0; plane < call.planes.count; ++plane) {
       const Source* const source = streams.source + plane * call.planes.source_stride;
@@ -146,16 +150,16 @@ class Stenciler {
           const int64_t first = firsts[strip.x];
           strip.source = source + first;
           strip.source_stride = call.rows.source_stride;
-          if (HWY_UNLIKELY(first < readable.begin || first + kReach > readable.end)) {
-            constexpr auto kBytes = int64_t{sizeof(Source)};
-            const int64_t begin = clamped(-first, 0, kReach);
-            copy_columns<kEdgePitch * kBytes>(
-                reinterpret_cast<const std::byte*>(strip.source + read.begin * strip.source_stride),
-                strip.source_stride * kBytes, read.size(),
-                {begin * kBytes, clamped(call.source_length - first, begin, kReach) * kBytes},
-                reinterpret_cast<std::byte*>(edge));
+          strip.tap_distance = call.channels;
+          if (HWY_UNLIKELY(first < readable.begin || first + reach > readable.end)) {
+            // Taps that lie channels apart are each copied by themselves.
+            for (int part = 0; part < (kStride == 1 ? kTaps : 1); ++part) {
+              const int64_t column = first + part * call.channels;
+              copy_columns<kStride == 1 ? kFloats : kEdgePitch>(source + read.begin * call.rows.source_stride + column, call.rows.source_stride, read.size(), {-column, call.source_length - column}, edge + part * kFloats, kEdgePitch);
+            }
             strip.source = &edge[0] - read.begin * kEdgePitch;
             strip.source_stride = kEdgePitch;
+            strip.tap_distance = kFloats;
           }
           if (!walk<kHasHaste>(call, streams, strip)) walk_carefully(given, strip);
         }
@@ -167,10 +171,8 @@ class Stenciler {
   using Source = typename Streams::Source;
   using Sums = typename Streams::Sums;
   using Mask = typename Sums::Mask;
-  // The elements that a strip loads from a row.
-  static constexpr int64_t kReach = kStride == 2 ? 2 * kFloats + kTaps - 2 : kFloats + kTaps - 1;
   static constexpr int64_t kLeastAhead = 512;
-  static constexpr int64_t kEdgePitch = 4 * kFloats;
+  static constexpr int64_t kEdgePitch = kStride == 1 ? kTaps * kFloats : 3 * kFloats;
   // A hasty maximum ignores NaN, and only notes whether it has loaded one.
   static constexpr bool kHasHaste = Streams::kReducer == Reducer::maximum;
 
@@ -183,7 +185,7 @@ class Stenciler {
     if constexpr (kHasHaste) walk<false>(call, Streams(call.ends), strip);
   }
 
-  static HWY_INLINE void load_taps(const Source* from, Columns lanes, Floats (&taps)[kTaps]) {
+  static HWY_INLINE void load_taps(const Source* from, int64_t distance, Columns lanes, Floats (&taps)[kTaps]) {
     if constexpr (kStride == 2) {
       const Pairs<Source> last(from + kTaps - 2);
       const Pairs<Source> first(from);
@@ -194,7 +196,7 @@ class Stenciler {
     } else {
 #pragma GCC unroll 5
       for (int tap = 0; tap < kTaps; ++tap) {
-        taps[tap] = kStride == 1 ? load_lanes(from + tap) : permute(load_lanes(from + tap), lanes);
+        taps[tap] = kStride == 1 ? load_lanes(from + tap * distance) : permute(load_lanes(from + tap), lanes);
       }
     }
   }
@@ -232,7 +234,7 @@ class Stenciler {
     const auto across = [&](const Source* from,
                             int64_t row) HWY_ATTR __attribute__((always_inline)) {
       Floats taps[kTaps];
-      load_taps(from, lanes, taps);
+      load_taps(from, strip.tap_distance, lanes, taps);
       prefetch(from, strip.source_ahead);
       if constexpr (kStride == 2 && 2 * kFloats * sizeof(Source) > 64)
         prefetch(from + kFloats, strip.source_ahead);
@@ -252,9 +254,8 @@ class Stenciler {
         if (tap + 1 < kTaps) kept[tap] = kept[tap + 1];
       }
       if constexpr (kHasty) {
-        numbers = hn::IfThenElseZero(is_number(taps[0], taps[kTaps - 1]), numbers);
-        if (kStride == 2 && kTaps > 2)
-          numbers = hn::IfThenElseZero(is_number(taps[1], taps[1]), numbers);
+#pragma GCC unroll 3
+        for (int tap = 0; 2 * tap < kTaps; ++tap) numbers = hn::IfThenElseZero(is_number(taps[tap], taps[kTaps - 1 - tap]), numbers);
       }
       sums.index = hn::Add(hn::Add(sums.index, origin), Streams::all_lanes(row * call.index_pitch));
       kept[kTaps - 1] = sums;
