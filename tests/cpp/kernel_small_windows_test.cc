@@ -130,7 +130,9 @@ TEST(SmallWindows, AStencilIsFollowedByTheDepth) {
 
 TEST(SmallWindows, AStencilTakesAFewChannelsInsideARow) {
   Random random(5);
-  for (const Operator& op : {Operator(MaxPool{.kernel_size = 3, .stride = 1, .padding = 1}), Operator(MaxPool{.kernel_size = 5, .stride = 1}), Operator(AvgPool{.kernel_size = 3, .stride = 1, .padding = 1})}) {
+  for (const Operator& op : {Operator(MaxPool{.kernel_size = 3, .stride = 1, .padding = 1}),
+                             Operator(MaxPool{.kernel_size = 5, .stride = 1}),
+                             Operator(AvgPool{.kernel_size = 3, .stride = 1, .padding = 1})}) {
     for (const Shape& shape : {Shape{2, 3, 40, 9}, Shape{1, 2, 9, 8}, Shape{2, 7, 11, 300}}) {
       for (const Values values : {Values::special, Values::ties}) {
         const Problem problem{op, shape, kFloats[random.between(0, 2)], Layout::channels_last};

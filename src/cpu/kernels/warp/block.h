@@ -49,7 +49,7 @@ struct alignas(64) Block {
   List<float> outside;                               // Only if `has_outside`.
   WarpBox box;
   int64_t count;
-  int64_t to_next;  // Roughly from a window to the next block's, in elements. 0 if unknown.
+  int64_t to_next;  // Roughly from a window to a later block's, in elements. 0 if unknown.
   bool has_outside;
   bool is_all_outside;
 };

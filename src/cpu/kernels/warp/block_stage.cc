@@ -6,7 +6,8 @@ namespace tilefold::cpu::warp {
 
 int64_t widest_block(const Warping& warping) {
   // A grid and a displacement are read, or enlarged, by whole rows.
-  return warping.has_grid || warping.has_displacement() ? kBlockResults : 64;
+  if (warping.has_grid || warping.has_displacement()) return kBlockResults;
+  return warping.output_size[0] > 1 ? 32 : 64;
 }
 
 Sizes block_shape(const Sizes& box, int64_t widest) {
@@ -55,6 +56,13 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
                             Range channels) {
   const bool has_grid = windows_.warping.has_grid;
   const WarpMatrix matrix = has_grid ? WarpMatrix{} : pass_.coordinates.matrix(sample);
+  // A grid is most often a flow, whose windows move on as its results do. A small plane stays in
+  // the cache anyway.
+  constexpr int64_t kSmallPlane = int64_t{1} << 17;
+  constexpr int64_t kRowsAhead = 4;  // Of blocks.
+  const int64_t grid_ahead = has_grid && volume_of(pass_.array.held) > kSmallPlane
+                                 ? kRowsAhead * shape[1] * pass_.array.tensor.strides[3]
+                                 : 0;
   scratch_->field.columns = {};
   start(sample, channels);
   Block& block = scratch_->block;
@@ -67,7 +75,7 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
     for (int axis = 2; (next[axis] += shape[axis]) >= tile[axis].end && axis > 0; --axis)
       next[axis] = tile[axis].begin;
     block.count = volume_of(block.box);
-    block.to_next = 0;
+    block.to_next = grid_ahead;
     for (int along = windows_.first_axis; along < kMaxSpatialAxes && !has_grid; ++along) {
       double move = 0;
       for (int axis = 0; axis < kMaxSpatialAxes; ++axis)

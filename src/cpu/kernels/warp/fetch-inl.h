@@ -160,7 +160,7 @@ HWY_INLINE Zipped add_product(const Zipped& one, const Zipped& other, const Zipp
           hn::MulAdd(one.upper, other.upper, sum.upper)};
 }
 
-// Asks for the lines that the next block will read in place of this vector's windows.
+// Asks for the lines that a later block will read in place of this vector's windows.
 template <int64_t kSize>
 HWY_INLINE void fetch_ahead(const Windows& windows, const Block& block, const std::byte* plane,
                             int64_t at) {

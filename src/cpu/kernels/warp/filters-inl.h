@@ -167,9 +167,9 @@ bool filter_any(const Windows& windows, const Block& block, const std::byte* pla
 }
 
 // The lanes run along the channels of one result. Its taps of weight 0 are left out.
-template <class Element>
-void filter_channels(const Windows& windows, const Block& block, const std::byte* plane,
-                     int64_t channels, float* values) {
+template <class Element, int kTaps>
+void filter_channels_by(const Windows& windows, const Block& block, const std::byte* plane,
+                        int64_t channels, float* values) {
   const auto fill = static_cast<float>(windows.warping.fill);
   for (int64_t lane = 0; lane < block.count; ++lane, values += channels) {
     std::array<const Element*, 64> taps;
@@ -177,14 +177,18 @@ void filter_channels(const Windows& windows, const Block& block, const std::byte
     int count = 0;
     for (int z = 0; z < windows.depth_taps; ++z) {
       const float layer = windows.first_axis == 0 ? block.weights[0][z][lane] : 1;
-      for (int y = 0; y < windows.taps; ++y) {
+#pragma GCC unroll 2
+      for (int y = 0; y < kTaps; ++y) {
         const Element* row = reinterpret_cast<const Element*>(plane) +
                              (block.offsets[lane] + windows.steps[0][z] + windows.steps[1][y]);
         const float weight = layer * block.weights[1][y][lane];
-        for (int x = 0; x < windows.taps; ++x) {
+#pragma GCC unroll 4
+        for (int x = 0; x < kTaps; ++x) {
+          const float product = weight * block.weights[2][x][lane];
           taps[count] = row + windows.steps[2][x];
-          weights[count] = weight * block.weights[2][x][lane];
-          count += weights[count] != 0 ? 1 : 0;
+          weights[count] = product;
+          // A branch, so that the next places need not wait for this weight.
+          if (__builtin_expect_with_probability(product != 0, true, 0.999)) ++count;
         }
       }
     }
@@ -214,6 +218,14 @@ void filter_channels(const Windows& windows, const Block& block, const std::byte
       store(sum, values + at);
     }
   }
+}
+
+template <class Element>
+void filter_channels(const Windows& windows, const Block& block, const std::byte* plane,
+                     int64_t channels, float* values) {
+  const auto loop =
+      windows.taps == 2 ? filter_channels_by<Element, 2> : filter_channels_by<Element, 4>;
+  loop(windows, block, plane, channels, values);
 }
 
 // One of the 8 bytes of each lane.

@@ -124,6 +124,8 @@ inline void scatter_any(const Windows& windows, const Block& block,
       scatter(windows, block, values, reinterpret_cast<std::byte*>(sums));
       continue;
     }
+    for (int64_t at = 0; at < block.count && block.to_next != 0; at += kStep)
+      fetch_ahead<sizeof(float)>(windows, block, reinterpret_cast<std::byte*>(sums), at);
     for (int z = 0; z < windows.depth_taps; ++z)
       scatter_squares(block, squares[z], values, sums + windows.steps[0][z], windows.steps[1][1]);
   }
@@ -145,6 +147,7 @@ HWY_INLINE void correlate(const Windows& windows, const Block& block,
       const Floats values = load(gradient + channel * gradients.channel_stride);
       const Zipped twice = zip(values, values);
       const std::byte* const first = row + channel * next_channel;
+      fetch_ahead<kSize>(windows, block, first, at);
       top = add_product(fetch_zipped(Places<kSize>{first, &block.offsets[at]}), twice, top);
       bottom = add_product(fetch_zipped(Places<kSize>{first + next_row, &block.offsets[at]}), twice,
                            bottom);

@@ -50,7 +50,9 @@ template <class Real>
 void read_input_row(const WarpedArray& input, Target target, const std::byte* from, int64_t count,
                     Real* to) {
   const int64_t stride = input.tensor.strides[4];
-  if (input.dtype == DType::uint8) {
+  if (stride == 1 && input.dtype == sum_dtype(input.dtype)) {
+    std::memcpy(to, from, count * sizeof(Real));
+  } else if (input.dtype == DType::uint8) {
     for (int64_t x = 0; x < count; ++x) to[x] = std::to_integer<std::uint8_t>(from[x * stride]);
   } else if (target != Target::scalar) {
     Copier::widening(target, input.dtype)(from, to, {{count, stride, 1}});

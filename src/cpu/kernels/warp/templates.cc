@@ -135,13 +135,13 @@ TileRules tile_rules(const Work& work) {
   const Sizes block = block_shape(size, widest_block(warping));
   const int64_t channels =
       lesser(work.source_channels, work.layout == Layout::channels_last ? kMostChannels : 8);
-  const int64_t blocks_across = widest_block(warping) == kBlockResults ? 1 : 2;
-  const int64_t rows = work.spatial_axes == 3 ? 16 : 128;
+  const int64_t blocks_across = widest_block(warping) < 64 ? 2 : 1;
+  const int64_t rows = work.spatial_axes == 3 ? 32 : warping.has_grid ? 128 : 512;
   const auto side = [&](int axis, int64_t most) {
     return lesser(size[axis], round_up(most, block[axis]));
   };
   const int64_t samples = clamped(8 * kBlockResults / product(size), 1, work.batch);
-  TileRules rules{.largest = {samples, side(0, 16), side(1, greater(rows, 8 * block[1])),
+  TileRules rules{.largest = {samples, side(0, 16), side(1, greater(rows, 4 * block[1])),
                               side(2, blocks_across * block[2]), channels},
                   .smallest = {1, block[0], block[1], block[2], channels},
                   .unit = {1, block[0], block[1], block[2], 1},

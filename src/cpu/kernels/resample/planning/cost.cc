@@ -322,20 +322,19 @@ class PassCounter {
     const auto [stride, taps] = pass_.stencil;
     const double length = elements(after_, kWidth);
     const double rows = real(after_[kHeight]);
-    const int64_t row_bytes = whole(length) * frame_.result_bytes() +
-                              whole(elements(before_, kWidth)) * greater(stride, 1) * frame_.source_bytes();
+    const int64_t row_bytes =
+        whole(length) * frame_.result_bytes() +
+        whole(elements(before_, kWidth)) * greater(stride, 1) * frame_.source_bytes();
     const double bands = pieces(rows, real(stencil_band(after_[kHeight], row_bytes)));
     const double source_rows =
         rows * frame_.axis(kHeight).sources_per_result() + bands * real(taps - greater(stride, 1));
-    const Tally strip =
-        tally.times(elements(after_, kPlanes, kDepth) * vectors(length));
+    const Tally strip = tally.times(elements(after_, kPlanes, kDepth) * vectors(length));
     strip.add(CostTerm::stencil_strip, bands);
     strip.add(CostTerm::stencil_vector, rows);
     strip.add(CostTerm::stencil_tap_vector, source_rows * taps);
     if (frame_.reducer == Reducer::indexed_maximum)
       add_comparisons(strip, (source_rows + rows) * taps);
-    if (length < lanes_ && !has_masks())
-      strip.add(CostTerm::permute_partial_vector, rows);
+    if (length < lanes_ && !has_masks()) strip.add(CostTerm::permute_partial_vector, rows);
   }
 
   void transpose(const Tally& tally) const {
@@ -365,7 +364,8 @@ double listed_taps(const Frame& frame, const Pass& pass, int axis, int64_t count
   const double sources = real(along.span(count));
   if (pass.kind == Pass::Kind::slide) return 4 * results + (along.map().transposed ? sources : 0);
   if (pass.kind == Pass::Kind::ladder) return (results + sources) * channels / 2;
-  if (pass.kind == Pass::Kind::stencil && axis == kWidth) return results * channels * (pass.stencil.taps + 1) / 4;
+  if (pass.kind == Pass::Kind::stencil && axis == kWidth)
+    return results * channels * (pass.stencil.taps + 1) / 4;
   if (pass.kind == Pass::Kind::gather) return results * channels * real(along.max_taps() + 1) / 2;
   if (pass.kind != Pass::Kind::dot) return results * (along.mean_taps() + 1);
   const bool one_weight = along.step() == 1 && along.has_uniform_runs();

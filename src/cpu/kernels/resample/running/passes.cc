@@ -166,8 +166,8 @@ class PassRunner {
                      .planes = loops.take_innermost(),
                      .source_length = sources[kWidth] * frame_.channels,
                      .source_rows = greater(sources[kHeight], 1),
-.channels = frame_.channels,
-.index_pitch = index_stride(kHeight),
+                     .channels = frame_.channels,
+                     .index_pitch = index_stride(kHeight),
                      .height = &pieces_[kHeight].table->stencil,
                      .width = &pieces_[kWidth].table->stencil};
     // A tile between windows has no sources, and nothing may be read.

@@ -60,8 +60,9 @@ std::optional<StencilShape> stencil_for(const Frame& frame) {
   constexpr int64_t kFewest = 4;
   const bool has_loops =
       is_float(frame.dtype) || (frame.reducer == Reducer::sum && !frame.needs_pass(kDepth));
-  if ((frame.channels > 1 && frame.reducer == Reducer::indexed_maximum) || frame.lane_bytes() != sizeof(float) || !has_loops ||
-      frame.reducer == Reducer::copy || !frame.needs_pass(kHeight) ||
+  if ((frame.channels > 1 && frame.reducer == Reducer::indexed_maximum) ||
+      frame.lane_bytes() != sizeof(float) || !has_loops || frame.reducer == Reducer::copy ||
+      !frame.needs_pass(kHeight) ||
       lesser(frame.axis(kHeight).result_size(), frame.axis(kWidth).result_size()) < kFewest) {
     return std::nullopt;
   }
@@ -98,7 +99,8 @@ Stencil stencil_table(const Frame& frame, StencilShape shape, int axis, Range re
       for (int64_t channel = 0; channel < frame.channels; ++channel)
         stencil.firsts.push_back(static_cast<int32_t>(firsts[result] * frame.channels + channel));
       for (const Tap& tap : list.taps_of(result)) {
-        const int64_t at = (tap.position - firsts[result]) * (length + lanes) + result * frame.channels;
+        const int64_t at =
+            (tap.position - firsts[result]) * (length + lanes) + result * frame.channels;
         std::fill_n(&stencil.weights.at(at), frame.channels, tap.weight32);
       }
     }

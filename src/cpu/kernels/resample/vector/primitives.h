@@ -83,7 +83,7 @@ struct StencilCall {
   Loop planes;
   int64_t source_length;
   int64_t source_rows;
-  int64_t channels;  // Both lengths count them.
+  int64_t channels;     // Both lengths count them.
   int64_t index_pitch;  // What a source row adds to an index.
   const Stencil* height;
   const Stencil* width;

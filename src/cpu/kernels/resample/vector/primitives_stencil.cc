@@ -93,12 +93,15 @@ struct Strip {
 // Copies some rows of a strip's elements, as far as each has them, and makes the rest 0. `valid`
 // counts from the first.
 template <int64_t kRoom, class Source>
-HWY_NOINLINE void copy_columns(const Source* from, int64_t stride, int64_t rows, Range valid, Source* to, int64_t pitch) {
+HWY_NOINLINE void copy_columns(const Source* from, int64_t stride, int64_t rows, Range valid,
+                               Source* to, int64_t pitch) {
   valid.begin = clamped(valid.begin, 0, kRoom);
   valid.end = clamped(valid.end, valid.begin, kRoom);
   for (int64_t row = 0; row < rows; ++row, from += stride, to += pitch) {
     std::memset(static_cast<void*>(to), 0, kRoom * sizeof(Source));
-    conversions::copy_short<std::bit_floor(kRoom * sizeof(Source))>(reinterpret_cast<const std::byte*>(from + valid.begin), valid.size() * int64_t{sizeof(Source)}, reinterpret_cast<std::byte*>(to + valid.begin));
+    conversions::copy_short<std::bit_floor(kRoom * sizeof(Source))>(
+        reinterpret_cast<const std::byte*>(from + valid.begin),
+        valid.size() * int64_t{sizeof(Source)}, reinterpret_cast<std::byte*>(to + valid.begin));
   }
 }
 
@@ -124,7 +127,8 @@ class Stenciler {
                                  ceil_divide(band * call.source_rows, call.rows.count) *
                                  call.rows.source_stride;
     // The elements that a strip loads from a row.
-    const int64_t reach = kStride == 2 ? 2 * kFloats + kTaps - 2 : kFloats + (kTaps - 1) * call.channels;
+    const int64_t reach =
+        kStride == 2 ? 2 * kFloats + kTaps - 2 : kFloats + (kTaps - 1) * call.channels;
     HWY_ALIGN Source edge[(2 * kMaxStencilBand + kTaps) * kEdgePitch];
     for (int64_t plane = 0; plane < call.planes.count; ++plane) {
       const Source* const source = streams.source + plane * call.planes.source_stride;
@@ -155,7 +159,10 @@ class Stenciler {
             // Taps that lie channels apart are each copied by themselves.
             for (int part = 0; part < (kStride == 1 ? kTaps : 1); ++part) {
               const int64_t column = first + part * call.channels;
-              copy_columns<kStride == 1 ? kFloats : kEdgePitch>(source + read.begin * call.rows.source_stride + column, call.rows.source_stride, read.size(), {-column, call.source_length - column}, edge + part * kFloats, kEdgePitch);
+              copy_columns<kStride == 1 ? kFloats : kEdgePitch>(
+                  source + read.begin * call.rows.source_stride + column, call.rows.source_stride,
+                  read.size(), {-column, call.source_length - column}, edge + part * kFloats,
+                  kEdgePitch);
             }
             strip.source = &edge[0] - read.begin * kEdgePitch;
             strip.source_stride = kEdgePitch;
@@ -185,7 +192,8 @@ class Stenciler {
     if constexpr (kHasHaste) walk<false>(call, Streams(call.ends), strip);
   }
 
-  static HWY_INLINE void load_taps(const Source* from, int64_t distance, Columns lanes, Floats (&taps)[kTaps]) {
+  static HWY_INLINE void load_taps(const Source* from, int64_t distance, Columns lanes,
+                                   Floats (&taps)[kTaps]) {
     if constexpr (kStride == 2) {
       const Pairs<Source> last(from + kTaps - 2);
       const Pairs<Source> first(from);
@@ -196,7 +204,8 @@ class Stenciler {
     } else {
 #pragma GCC unroll 5
       for (int tap = 0; tap < kTaps; ++tap) {
-        taps[tap] = kStride == 1 ? load_lanes(from + tap * distance) : permute(load_lanes(from + tap), lanes);
+        taps[tap] = kStride == 1 ? load_lanes(from + tap * distance)
+                                 : permute(load_lanes(from + tap), lanes);
       }
     }
   }
@@ -255,7 +264,8 @@ class Stenciler {
       }
       if constexpr (kHasty) {
 #pragma GCC unroll 3
-        for (int tap = 0; 2 * tap < kTaps; ++tap) numbers = hn::IfThenElseZero(is_number(taps[tap], taps[kTaps - 1 - tap]), numbers);
+        for (int tap = 0; 2 * tap < kTaps; ++tap)
+          numbers = hn::IfThenElseZero(is_number(taps[tap], taps[kTaps - 1 - tap]), numbers);
       }
       sums.index = hn::Add(hn::Add(sums.index, origin), Streams::all_lanes(row * call.index_pitch));
       kept[kTaps - 1] = sums;
