@@ -18,6 +18,8 @@ constexpr int kLeastPenalty = 16;
 constexpr int kMostPenalty = 128;
 // So that the threads come back soon after a load has gone, or a stopped process has resumed.
 constexpr Duration kLongestAlone = std::chrono::seconds(1);
+// One long delay is no load: a virtual machine's host takes a core away now and then.
+constexpr Duration kLongestAtFirst = std::chrono::milliseconds(30);
 
 Duration own_processor_time() {
   timespec time{};
@@ -51,8 +53,9 @@ void ThreadAccount::book_together(Duration saved) {
   balance_ = std::min(balance_ + saved, kMostBalance);
   if (balance_ == kMostBalance) penalty_ = 0;
   if (balance_ >= Duration(0)) return;
+  const Duration longest = penalty_ == 0 ? kLongestAtFirst : kLongestAlone;
   penalty_ = std::clamp(2 * penalty_, kLeastPenalty, kMostPenalty);
-  time_alone_ = std::min(-balance_ * penalty_, kLongestAlone);
+  time_alone_ = std::min(-balance_ * penalty_, longest);
   balance_ = std::min(-balance_, kAllowance);
 }
 
