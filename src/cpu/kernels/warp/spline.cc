@@ -8,6 +8,7 @@
 #include <new>
 #include <utility>
 
+#include "cpu/engine/fetch_ahead.h"
 #include "ops/elements.h"
 
 namespace tilefold::cpu::warp {
@@ -78,6 +79,15 @@ struct Rows {
   int64_t width;
 
   void copy_to(Real* line) const { copy(first, step, line, kColumns); }
+  // What lies this far on arrives while the line is filtered.
+  void prefetch(int64_t ahead) const {
+    constexpr int64_t kLine = 64 / sizeof(Real);
+    for (int64_t row = 0; row < count; row += kColumns == 1 ? kLine : 1) {
+      for (int64_t x = 0; x < kColumns; x += kLine)
+        prefetch_line(reinterpret_cast<std::uintptr_t>(first + row * step + x) +
+                      ahead * sizeof(Real));
+    }
+  }
   void copy_from(const Real* line) const { copy(line, kColumns, first, step); }
 
   void copy(const Real* from, int64_t from_step, Real* to, int64_t to_step) const {
@@ -244,6 +254,15 @@ void Spline::filter_axis(int axis, bool is_adjoint) {
       for (const auto [row, source] : margins) {
         if (source < 0) std::fill_n(line + row * kColumns, kColumns, fill);
         if (source >= 0) std::copy_n(line + source * kColumns, kColumns, line + row * kColumns);
+      }
+      if (axis == 2) {
+        const int64_t bytes = size_of(input.dtype);
+        const std::byte* const row = input_row();
+        for (int64_t at = 0; at < inputs.size() * bytes; at += 64)
+          prefetch_near(row, 2 * input.tensor.strides[3] * bytes + at);
+        coefficients.prefetch(2 * buffer_.strides[3]);
+      } else {
+        unfiltered.prefetch(kColumns);
       }
       sharpen(line, length, kColumns);
       coefficients.copy_from(line);

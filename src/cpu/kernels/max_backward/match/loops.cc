@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/max_backward/match/loops.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/engine/simd-inl.h"
+#include "cpu/kernels/max_backward/match/adding-inl.h"
 #include "cpu/kernels/max_backward/match/planning.h"
 
 #if TILEFOLD_VECTORS
@@ -42,16 +42,6 @@ void narrow_indices(const int64_t* from, int64_t count, int32_t* to) {
   for (; at < count; ++at) {
     to[at] = static_cast<int32_t>(from[at] < 0 ? INT32_MAX : lesser(from[at], INT32_MAX));
   }
-}
-
-HWY_INLINE Vector<float> add_where_equal(Indices indices, Indices positions, Vector<float> gradient,
-                                         Vector<float> sum) {
-  const auto named = hn::RebindMask(Tag<float>(), hn::Eq(indices, positions));
-#if HWY_TARGET == HWY_AVX3
-  return hn::IfThenElse(named, hn::Add(sum, gradient), sum);
-#else
-  return hn::Add(sum, hn::IfThenElseZero(named, gradient));
-#endif
 }
 
 template <class Element>

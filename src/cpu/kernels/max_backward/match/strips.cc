@@ -13,7 +13,8 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/max_backward/match/strips.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/engine/simd-inl.h"
+#include "cpu/engine/fetch_ahead.h"
+#include "cpu/kernels/max_backward/match/adding-inl.h"
 
 #if TILEFOLD_VECTORS
 HWY_BEFORE_NAMESPACE();
@@ -27,20 +28,6 @@ constexpr int64_t kFloats = kLanes<float>;
 
 HWY_INLINE Words all_lanes(int64_t value) {
   return hn::Set(Tag<int32_t>(), static_cast<int32_t>(value));
-}
-
-HWY_INLINE Floats add_where(hn::Mask<Tag<float>> where, Floats value, Floats sum) {
-#if HWY_TARGET == HWY_AVX3
-  return hn::IfThenElse(where, hn::Add(sum, value), sum);
-#else
-  return hn::Add(sum, hn::IfThenElseZero(where, value));
-#endif
-}
-
-template <class Element>
-HWY_INLINE void prefetch_near(const Element* from, int64_t ahead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) +
-                                                   ahead * sizeof(Element)));
 }
 
 // Lane i gets the index in `lanes[i]` of two vectors of int64, or -1 if that needs over 32 bits.
@@ -217,8 +204,7 @@ class StripMatcher {
                                permute(load(gradients + cover), lanes));
 #pragma GCC unroll 3
         for (int row = 0; row < kRows; ++row) {
-          sums[row] = add_where(hn::RebindMask(floats, hn::Eq(distance, all_lanes(row * length))),
-                                gradient, sums[row]);
+          sums[row] = add_where_equal(distance, all_lanes(row * length), gradient, sums[row]);
         }
       }
       positions = hn::Add(positions, all_lanes(kStride * length));

@@ -3,14 +3,10 @@
 #include <bit>
 #include <type_traits>
 
+#include "cpu/engine/fetch_ahead.h"
+
 namespace tilefold::cpu {
 namespace {
-
-// Into the first-level cache, which a batch fits.
-void prefetch_near(std::uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
 
 // Integers stand for bits that are moved.
 template <class Gradient, class Sum>
@@ -28,8 +24,8 @@ void add_up(const AddingCall& given) {
   };
   constexpr int64_t kUnrolled = 8;  // The indices in a cache line.
   const auto prefetch = [&](int64_t window) {
-    prefetch_near(call.next_indices + window * sizeof(int64_t));
-    prefetch_near(call.next_gradients + window * sizeof(Gradient));
+    prefetch_near(call.next_indices, window);
+    prefetch_near(call.next_gradients, window * int64_t{sizeof(Gradient)});
   };
 
   int32_t signs = 0;

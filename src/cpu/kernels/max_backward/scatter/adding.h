@@ -27,8 +27,8 @@ struct AddingCall {
   int64_t stream_length;  // 0 for a single stream.
   int64_t lag;            // At most a third of that.
   // Where the next batch is likely to read. Adding leaves the memory bus idle, so it fetches them.
-  std::uintptr_t next_indices;
-  std::uintptr_t next_gradients;
+  const int64_t* next_indices;
+  const std::byte* next_gradients;
 };
 
 using Adder = void (*)(const AddingCall&);

@@ -289,8 +289,8 @@ class ScatterStage final : public Stage {
           .wide_sums = sums.wide,
           .stream_length = batching.stream_length,
           .lag = batching.lag,
-          .next_indices = reinterpret_cast<std::uintptr_t>(call.indices + count),
-          .next_gradients = reinterpret_cast<std::uintptr_t>(gradient + count * bytes)});
+          .next_indices = call.indices + count,
+          .next_gradients = gradient + count * bytes});
   }
 
   void clear_up_to(int64_t end, Sums& sums) const {

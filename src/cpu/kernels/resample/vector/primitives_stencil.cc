@@ -7,6 +7,7 @@
 #include <bit>
 #include <utility>
 
+#include "cpu/engine/fetch_ahead.h"
 #include "cpu/kernels/resample/vector/reducers-inl.h"
 
 #if TILEFOLD_VECTORS
@@ -67,13 +68,6 @@ struct Pairs {
   Floats even;
   Floats odd;
 };
-
-template <class Element>
-HWY_INLINE void prefetch(const Element* from, int64_t ahead) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) +
-                                                   ahead * sizeof(Element)));
-}
 
 // The rows of one band in one strip.
 template <class Source>
@@ -244,9 +238,9 @@ class Stenciler {
                             int64_t row) HWY_ATTR __attribute__((always_inline)) {
       Floats taps[kTaps];
       load_taps(from, strip.tap_distance, lanes, taps);
-      prefetch(from, strip.source_ahead);
+      prefetch_near(from, strip.source_ahead);
       if constexpr (kStride == 2 && 2 * kFloats * sizeof(Source) > 64)
-        prefetch(from + kFloats, strip.source_ahead);
+        prefetch_near(from + kFloats, strip.source_ahead);
       Sums sums = Sums::start();
 #pragma GCC unroll 5
       for (int tap = 0; tap < kTaps; ++tap) {
@@ -286,7 +280,7 @@ class Stenciler {
         }
       }
       sums = {ordered(sums.value), ordered(sums.index)};
-      prefetch(streams.result + place, strip.result_ahead);
+      prefetch_near(streams.result + place, strip.result_ahead);
       if constexpr (HWY_TARGET == HWY_AVX3 && !Streams::kIndexed) {
         streams.write_first(sums.value, place, count);
       } else {
