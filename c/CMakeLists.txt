@@ -10,6 +10,7 @@ if(APPLE)
   target_link_options(tilefold_c PRIVATE
     LINKER:-exported_symbols_list,${CMAKE_CURRENT_SOURCE_DIR}/exports-apple.txt)
 else()
-  target_link_options(tilefold_c PRIVATE
+  # The pool's threads run this library's code between calls, so `dlclose` must not unload it.
+  target_link_options(tilefold_c PRIVATE LINKER:-z,nodelete
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()

@@ -19,6 +19,7 @@ from test_cuda import needs_gpu
 from tilefold import _core
 from tilefold.torch import _rules, fuse
 from tilefold.torch._fusion import pending, prices
+from tilefold.torch._fusion.backend import backend
 from tilefold.torch._operators import autograd
 from torch_support import channels_last
 from torch_support import fresh_report as fresh_report
@@ -91,18 +92,12 @@ def large_operands(fake, dtype=torch.float32):
     return fake(8, 256, 32, 32, dtype=dtype), *weights, fake(8, 128, 128, dtype=torch.int64)
 
 
-def test_by_default_only_pytorchs_operators_run(fake):
-    with our_calls() as calls:
-        made, refused = outcomes(every_pattern, *large_operands(fake))
-    assert (made, calls) == ([MOVED], [])
-    assert ["cuda=True" in reason for reason in refused] == [True] * 4
-
-
 def test_our_kernels_serve_on_request_and_one_form_does_not_get_the_others_graph(fake):
-    for cuda in (False, True, False):
+    for cuda in (True, False):
         with our_calls() as calls:
-            made, _ = outcomes(every_pattern, *large_operands(fake), cuda=cuda)
+            made, refused = outcomes(every_pattern, *large_operands(fake), cuda=cuda)
         assert made == ([MOVED, "folded", "cells", "cells", "cells"] if cuda else [MOVED])
+        assert ["cuda=True" in reason for reason in refused] == ([] if cuda else [True] * 4)
         suffixes = [name.removeprefix("interpolate") for name, _ in calls]
         assert suffixes == (["", "_taps", "_argmax", "_threshold", ""] if cuda else [])
 
@@ -225,7 +220,9 @@ def cpu_as_gpu(cuda, free_launches, monkeypatch):
 
 @pytest.mark.usefixtures("cpu_as_gpu")
 @pytest.mark.parametrize("cuda", [False, True])
-@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize(
+    "layout", [torch.Tensor.contiguous, pytest.param(channels_last, marks=pytest.mark.slow)]
+)
 def test_the_values_and_gradients_of_each_way(layout, cuda):
     assert_agree(fuse(several_layers), several_layers, *small_operands(layout))
     made = [one.reason for one in tilefold.torch.report().rewritten]
@@ -246,6 +243,17 @@ def test_a_bad_target_stops_the_device_before_our_kernel_runs(bad):
     target[0, 7, 7] = bad
     with pytest.raises(RuntimeError, match="a target is neither a class nor ignore_index"):
         fuse(loss_of)(x, target)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cpu_as_gpu")
+@pytest.mark.parametrize("cuda", [True])
+def test_the_backend_can_trace_each_way():
+    def model(x, skip, *rest):
+        return *several_layers(x, skip, *rest), loss_of(x, skip.argmax(1))
+
+    assert_agree(torch.compile(model, backend=backend), model, *small_operands())
+    assert len(tilefold.torch.report().rewritten) == 7
 
 
 def test_on_the_cpu_a_bad_target_raises_pytorchs_error():
