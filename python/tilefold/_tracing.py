@@ -35,7 +35,7 @@ def is_watched(*operands: object, by: tuple[Watcher, ...] = RECORDERS) -> bool:
     torch = sys.modules.get("torch")
     if torch is None:
         return False
-    has_tensor = not operands
+    has_tensor = len(operands) == 0  # Dynamo 2.9 cannot follow `not` of a tuple of tensors.
     for operand in operands:
         if operand is None or type(operand) is ndarray:
             continue
@@ -51,7 +51,7 @@ def is_watched(*operands: object, by: tuple[Watcher, ...] = RECORDERS) -> bool:
             return True
     if not has_tensor:
         return False
-    if not operands and torch.compiler.is_dynamo_compiling():
+    if len(operands) == 0 and torch.compiler.is_dynamo_compiling():
         return "dynamo" in by
     # Tracers above autograd have a stack of their own, which is slower to ask about.
     if private.count_dispatch_modes() or (
