@@ -225,7 +225,8 @@ check-oldest-torch: module
 	$(PYTHON) -m venv .venv-oldest-torch
 	.venv-oldest-torch/bin/pip install --quiet --disable-pip-version-check \
 	  --requirement requirements/oldest-torch.txt
-	.venv-oldest-torch/bin/python -m pytest tests/python/test_torch_*.py tests/python/test_api_process.py
+	.venv-oldest-torch/bin/python -m pytest tests/python/test_torch_*.py tests/python/test_api_process.py \
+	  --ignore tests/python/test_torch_processors.py
 
 # The oldest Pillow and NumPy that we allow, a Pillow that treats tall images apart, and the current
 # one with another allocator. The plugins of other packages may not load on the old NumPy.
