@@ -21,9 +21,13 @@ namespace tilefold::cpu {
 namespace {
 
 // A runtime that came into the process together with tilefold has no pool from before a fork.
-bool main_pool_may_be_dead = load_position(reinterpret_cast<const void*>(&omp_get_max_threads)) <
-                                 load_position(reinterpret_cast<const void*>(&default_threads)) &&
-                             is_forked_process();
+bool may_have_missed_a_fork() noexcept {
+  return load_position(reinterpret_cast<const void*>(&omp_get_max_threads)) <
+             load_position(reinterpret_cast<const void*>(&default_threads)) &&
+         is_forked_process();
+}
+
+bool main_pool_may_be_dead = may_have_missed_a_fork();
 thread_local bool forks_with_doubtful_pool = false;
 
 // The thread that survives a fork is the child's main thread.
