@@ -54,7 +54,7 @@ def main() -> None:
             return subprocess.check_output(command, cwd=directory, env=environment, text=True)
 
         subprocess.run([options.python, "-m", "venv", directory], env=environment, check=True)
-        others = ["torch", "transformers"] * options.with_torch
+        others = ["torch", "torchvision", "transformers"] * options.with_torch
         run("pip", "install", "--disable-pip-version-check", "--no-compile", package, *others)
         for example in examples(options.with_torch):
             Path(directory, "example.py").write_text(example)
