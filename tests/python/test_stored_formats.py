@@ -102,6 +102,10 @@ JOBS = {
         for name in ("phases", "n2h", "positions")
     },
 }
+NEWER_JOBS = {
+    "packed": ("interpolate_threshold", {"scale_factor": 3, "packed": True}),
+    "region": ("preprocess", {"region": (1, 2, 6, 7), "longer_side": 12, "pad_to": (12, 12)}),
+}
 
 
 def unpickled(name):
@@ -132,10 +136,10 @@ def test_pickled_plans(name):
     np.testing.assert_array_equal(stored(*operands), fresh(*operands), strict=True)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", JOBS | NEWER_JOBS)
 def test_pickled_plans_of_jobs_and_forced_templates(name):
-    operator, arguments = JOBS[name]
-    stored = pickle.loads(unpickled("jobs-0.1.0.pickle")[name])
+    operator, arguments = (JOBS | NEWER_JOBS)[name]
+    stored = pickle.loads((unpickled("jobs-0.1.0.pickle") | unpickled("jobs-0.2.0.pickle"))[name])
     assert stored.to_dict() == tilefold.plan(operator, SHAPE, **arguments).to_dict()
 
 
