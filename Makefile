@@ -38,7 +38,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 .PHONY: demo test test-cpp test-python lint format bench packages configure module build clean
 .PHONY: wheel check-release check-all check-install check-wheel check-sdist check-git check-clang check-highway
 .PHONY: check-oldest-torch check-pillow check-networks bench-simt bench-instructions gpu-check gpu-kit
-.PHONY: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
+.PHONY: check-apart check-cuda-sanitized check-onnx check-neoverse check-musl check-macos
 .PHONY: test-sanitized check-threads check-neon check-large check-memory fuzz-plans fuzz-notation fuzz-jpeg
 
 demo: module
@@ -76,9 +76,7 @@ lint: module .venv/develop.installed
 	$(BIN)/python scripts/write_reference.py --check
 	$(BIN)/mypy
 	$(BIN)/python scripts/check_layers.py
-	cmake -B $(BUILD)/lint --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
-	  -DPython_EXECUTABLE=$(BIN)/python -DTILEFOLD_UNITY=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	nice scripts/tidy $(BIN)/clang-tidy $(BUILD)/lint $(JOBS)
+	nice scripts/tidy $(BIN)/clang-tidy $(BUILD) $(JOBS)
 
 format: module .venv/develop.installed
 	$(BIN)/python scripts/write_stub.py
@@ -202,7 +200,7 @@ check-git: packages .venv/demo.installed
 
 check-all: check-release check-sdist check-git check-clang check-highway check-oldest-torch test-sanitized
 check-all: check-pillow check-threads check-neon check-large check-memory check-networks fuzz-plans fuzz-notation
-check-all: check-cuda-sanitized check-onnx check-neoverse check-musl check-macos fuzz-jpeg
+check-all: check-apart check-cuda-sanitized check-onnx check-neoverse check-musl check-macos fuzz-jpeg
 
 # $(call test-variant,name,CMake options): the C++ tests in a build tree of their own.
 define test-variant
@@ -210,6 +208,12 @@ cmake -B $(BUILD)/$(1) --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_CUDA=O
 cmake --build $(BUILD)/$(1)
 OMP_WAIT_POLICY=passive ctest --test-dir $(BUILD)/$(1) --parallel $(JOBS) --output-on-failure
 endef
+
+# Each file by itself, which finds a missing include.
+check-apart: module .venv/develop.installed
+	cmake -B $(BUILD)/apart --log-level=WARNING -DTILEFOLD_TESTS=ON -DTILEFOLD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -DTILEFOLD_UNITY=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	scripts/tidy $(BIN)/clang-tidy $(BUILD)/apart $(JOBS)
 
 check-clang: packages
 	@$(APT) clang-16 clang-tools-16 libomp-16-dev

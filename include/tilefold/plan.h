@@ -48,7 +48,7 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
-/// Threads that the caller lends, in place of OpenMP's.
+/// Threads that the caller lends, in place of the library's.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -60,7 +60,7 @@ class Executor {
 
 struct RunOptions {
   Executor* executor = nullptr;
-  int threads = 0;            ///< An upper limit; 0 leaves it to the executor or OpenMP.
+  int threads = 0;            ///< An upper limit; 0 leaves it to the executor or to us.
   void* stream = nullptr;     ///< A `cudaStream_t`.
   void* workspace = nullptr;  ///< Device memory for CUDA plans: see `Plan::workspace_bytes()`.
   std::size_t workspace_bytes = 0;

@@ -78,7 +78,7 @@ typedef struct tilefold_operand {
   const struct DLManagedTensor* tensor;
 } tilefold_operand;
 
-/* Threads that the caller lends, in place of OpenMP's. */
+/* Threads that the caller lends, in place of the library's. */
 typedef struct tilefold_thread_pool {
   int threads;
   /* Calls `task(argument, 0)` to `task(argument, count - 1)` on any threads, and returns when all

@@ -23,7 +23,7 @@ _LONGEST_SPIN_SECONDS = 0.2
 @dataclass(frozen=True)
 class Side:
     call: Callable[[], object]  # Its result is dropped at once, so freeing it is timed too.
-    pool: str = "openmp"  # Whose threads it runs on.
+    pool: str = "openmp"  # Whose threads it runs on. Beside PyTorch, tilefold's are OpenMP's too.
     around: Callable[[], AbstractContextManager[None]] = nullcontext  # Entered for each turn.
 
 

@@ -1,5 +1,6 @@
 #include "cpu/kernels/warp/templates.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <memory>

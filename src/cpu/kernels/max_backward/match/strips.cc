@@ -212,7 +212,7 @@ class StripMatcher {
       for (int row = 0; row < kStride; ++row) finish_row();
     }
 #pragma GCC unroll 1
-    while (place < end) finish_row();
+    for (int64_t left = end - place; left > 0; left -= length) finish_row();
   }
 };
 

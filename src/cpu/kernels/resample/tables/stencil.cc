@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/elements.h"
+
 namespace tilefold::cpu {
 namespace {
 
