@@ -63,9 +63,12 @@ test-sanitized: packages
 	  env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX={} \
 	  $(BUILD)-asan/tests/cpp/kernel_test --gtest_brief=1
 
-# ONNX's node tests changed in 1.24, so an earlier release's run too.
+# A test keeps one core busy, so two halves run side by side. ONNX's node tests changed in 1.24, so
+# an earlier release's run too.
+test-python: HALF := $(wildcard tests/python/test_torch_*.py tests/python/test_fuse_*.py)
 test-python: module .venv/develop.installed .venv/onnx-1.21
-	$(BIN)/python -m pytest
+	@printf '%s\n' '$(HALF)' '$(addprefix --ignore=,$(HALF))' | \
+	  xargs -P $(JOBS) -L 1 $(BIN)/python -m pytest --quiet -p no:cacheprovider
 	PYTHONPATH=.venv/onnx-1.21:$(PYTHONPATH) $(BIN)/python -m pytest tests/python/test_onnx.py -k official
 
 lint: module .venv/develop.installed
@@ -134,8 +137,11 @@ packages:
 .venv/bin/pip: | packages
 	$(PYTHON) -m venv .venv
 
+# Compiling every module of these packages would take minutes, and most are never imported.
+# Those that are must then be able to keep their bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 .venv/%.installed: requirements/%.txt requirements/demo.txt | .venv/bin/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
 	touch $@
 
 .venv/onnx-1.21: | .venv/bin/pip

@@ -280,9 +280,9 @@ int spatial_axes(const Problem& problem) {
         } else if constexpr (requires { op.kernel_size; }) {
           return std::max({op.kernel_size.axes(), op.stride.axes(), op.padding.axes(),
                            op.padding_after.axes(), op.dilation.axes()});
-        } else if constexpr (requires { op.reduction; }) {
-          return op.size.axes();
-        } else if constexpr (requires { op.border; } || requires { op.padding_mode; }) {
+        } else if constexpr (
+            requires { op.reduction; } || requires { op.border; } ||
+            requires { op.padding_mode; }) {
           return op.size.axes();
         } else if constexpr (requires { op.like; }) {
           return 2;
