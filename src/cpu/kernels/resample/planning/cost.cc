@@ -508,6 +508,13 @@ Cost cost_of(const Frame& frame, const Schedule& schedule, const TileSize& tile,
     each_tile.add(CostTerm::memory_run,
                   segments(sources, frame.source_extent()) + segments(tile, frame.result_extent()));
   }
+  // Eight large planes at once leave no room for the next tile to be prefetched.
+  const bool flattens = schedule[0].kind == Pass::Kind::permute && schedule[0].outer < kWidth;
+  if (flattens && fresh + written > real(machine.l3_bytes) / 2 &&
+      8 * elements(sources, schedule[0].outer) * real(frame.source_bytes()) >
+          real(machine.l2_bytes) / 4) {
+    cost.add(CostTerm::waited_byte, fresh);
+  }
   count_tables(frame, schedule, tile, lanes, cost);
   if (overreads(frame, schedule[0], sources, lanes)) {
     cost.add(CostTerm::copy_vector, real(footprint.staged_bytes) / vector_bytes(machine.target));

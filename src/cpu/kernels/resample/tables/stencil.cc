@@ -85,7 +85,10 @@ std::optional<StencilShape> stencil_for(const Frame& frame) {
 // A band's sources and results should stay in the first-level cache while its strips pass.
 int64_t stencil_band(int64_t rows, int64_t row_bytes) {
   constexpr int64_t kBandBytes = 16384;
-  const int64_t most = clamped(kBandBytes / row_bytes, 8, kMaxStencilBand);
+  // Each band maps its halo again, so it has 8 rows anyway, unless they are so long that
+  // each is a stream of its own.
+  const int64_t least = clamped(4 * kBandBytes / row_bytes, 2, 8);
+  const int64_t most = clamped(kBandBytes / row_bytes, least, kMaxStencilBand);
   return ceil_divide(rows, ceil_divide(rows, most));
 }
 
