@@ -19,7 +19,7 @@ from tilefold.cli._report import draw_chart, family, over_best_in_layout, over_b
 from tilefold.cli._writing import write_files
 
 ROOT = Path(__file__).parent.parent
-HEADLINE = "amd-zen3-avx2"  # The machine of the README and the chart.
+HEADLINE = "amd-zen5-avx512"  # The machine of the README and the chart.
 FAMILIES = {
     "average, nearest": "average pooling, adaptive average, nearest",
     "other resize, max": "other resize modes, max pooling",
