@@ -111,6 +111,10 @@ HWY_INLINE Words fetch(const From& from) {
 
 // Two values for each lane, in the order that `InterleaveLower` and `InterleaveUpper` leave them.
 struct Zipped {
+  // GCC compiles an implicit constructor without the target's attributes, which fails on NEON.
+  HWY_INLINE Zipped() {}
+  HWY_INLINE Zipped(Floats its_lower, Floats its_upper) : lower(its_lower), upper(its_upper) {}
+
   Floats lower;
   Floats upper;
 };
