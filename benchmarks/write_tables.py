@@ -9,7 +9,7 @@ import csv
 import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tilefold.bench import Row, read_cases
@@ -46,8 +46,7 @@ class Run:
             seconds = {name.removesuffix("_us"): float(cell) * 1e-6 for name, cell in times.items()}
             if not seconds:
                 raise ValueError(f"{path}: {case.call} was not timed: {record['note']}")
-            call = replace(case.call, layout=record["layout"], direction=record["direction"])
-            rows.append(Row(call, seconds=seconds, multiply_adds=int(record["multiply_adds"])))
+            rows.append(Row(case.call, seconds=seconds, multiply_adds=int(record["multiply_adds"])))
         return cls(path.stem, records[0]["setup"], rows)
 
     def pair(

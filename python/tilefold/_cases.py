@@ -8,6 +8,7 @@ import csv
 import io
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tilefold._notation import Call, parse_arguments, parse_operator, parse_shape
 
@@ -64,7 +65,8 @@ def _parse_row(header: list[str], cells: list[str]) -> Case:
     operator = parse_operator(row["op"])
     call = Call(operator, parse_shape(row["input"]), parse_arguments(operator, [row["args"]]))
     fixed = {name: parse_variant(name, row[name]) for name in VARIANTS if row.get(name)}
-    return Case(replace(call, model=" ".join(row.get("model", "").split())), fixed)
+    variants: dict[str, Any] = fixed
+    return Case(replace(call, model=" ".join(row.get("model", "").split()), **variants), fixed)
 
 
 def read_cases(path: Path) -> list[Case]:

@@ -135,5 +135,12 @@ def test_a_bad_case_file_names_the_line_and_cause(tmp_path, text, message):
         cases_in(tmp_path, text)
 
 
+def test_a_rows_call_has_the_type_layout_and_direction_that_it_fixes(tmp_path):
+    header = "op,input,args,dtype,layout,direction\n"
+    row = "avg_pool,1x2x8x8,kernel_size=2x2"
+    fixed, free = cases_in(tmp_path, f"{header}{row},float16,channels-last,backward\n{row},,,\n")
+    assert str(fixed.call) == f"{free.call} --dtype float16 --layout channels_last --backward"
+
+
 def test_the_model_cases_all_load():
     assert len(read_cases(MODEL_CASES)) == len(MODEL_CASES.read_text().splitlines()) - 1
