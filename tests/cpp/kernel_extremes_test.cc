@@ -237,15 +237,21 @@ TEST(Extremes, DiagonalsReachNothingOutsideARow) {
 }
 
 TEST(Extremes, PrefetchingTheNextTileChangesNoResult) {
-  const Platform prefetching(
-      "cpu",
-      {{"cores", int64_t{1}}, {"l2_bytes", int64_t{1} << 20}, {"l3_bytes", int64_t{1} << 20}});
-  for (const Layout layout : kLayouts) {
-    const Problem problem{AvgPool{.kernel_size = 3, .stride = 2, .padding = 1},
-                          {1, 24, 131, 127},
-                          DType::float32,
-                          layout};
-    EXPECT_TRUE(Example(problem).check(make_plan(problem, prefetching)));
+  for (const std::string vendor : {"amd", "intel"}) {
+    const Platform prefetching("cpu", {{"cores", int64_t{1}},
+                                       {"l2_bytes", int64_t{1} << 20},
+                                       {"l3_bytes", int64_t{1} << 20},
+                                       {"vendor", vendor}});
+    for (const Layout layout : kLayouts) {
+      for (const Direction direction : {Direction::forward, Direction::backward}) {
+        const Problem problem{AvgPool{.kernel_size = 3, .stride = 2, .padding = 1},
+                              {1, 24, 131, 127},
+                              DType::float32,
+                              layout,
+                              direction};
+        EXPECT_TRUE(Example(problem).check(make_plan(problem, prefetching)));
+      }
+    }
   }
 }
 

@@ -39,7 +39,8 @@ Machine::Machine(const Platform& platform)
       cores(integer_figure(platform, "cores")),
       l1_bytes(integer_figure(platform, "l1_bytes")),
       l2_bytes(integer_figure(platform, "l2_bytes")),
-      l3_bytes(integer_figure(platform, "l3_bytes")) {
+      l3_bytes(integer_figure(platform, "l3_bytes")),
+      streams_sources(platform.figure("vendor") == Fact::Value(std::string("intel"))) {
   if (l1_bytes == 0) l1_bytes = int64_t{32} << 10;
   if (l2_bytes == 0) l2_bytes = int64_t{512} << 10;
   // Large servers report the sum of their slices, which is more than any one core can use.

@@ -89,6 +89,9 @@ struct Machine {
   int64_t l1_bytes;
   int64_t l2_bytes;
   int64_t l3_bytes;
+  // Intel's cores follow several streams of loads by themselves, and then a prefetch only takes a
+  // miss buffer from the loads. They still wait for the lines that they write.
+  bool streams_sources;
 };
 
 // Counts vectors that pass through this much scratch, if it outgrows a cache.

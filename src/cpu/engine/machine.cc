@@ -31,6 +31,15 @@ Fact::Value cache_bytes(int level) {
   return {};
 }
 
+std::string vendor() {
+#ifdef __x86_64__
+  __builtin_cpu_init();  // A plan may be made before the runtime's own constructors have run.
+  if (__builtin_cpu_is("intel")) return "intel";
+  if (__builtin_cpu_is("amd")) return "amd";
+#endif
+  return "other";
+}
+
 int64_t quota_in(std::time_t second) {
   static std::atomic<std::time_t> read_in{-1};
   static std::atomic<int64_t> cores{kMaxCores};
@@ -94,7 +103,8 @@ std::vector<Fact> machine_figures(const std::vector<Fact>& overrides) {
           {"vector_bytes", int64_t{vector_bytes(target)}},
           {"l1_bytes", caches[0]},
           {"l2_bytes", caches[1]},
-          {"l3_bytes", caches[2]}};
+          {"l3_bytes", caches[2]},
+          {"vendor", vendor()}};
 }
 
 }  // namespace tilefold::cpu

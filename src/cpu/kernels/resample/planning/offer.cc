@@ -52,9 +52,13 @@ bool is_worth_prefetching(const Frame& frame, const Schedule& schedule, const Ma
   if (across == Pass::Kind::dot || across == Pass::Kind::fill) return false;
   if (schedule.size() == 1 && across == Pass::Kind::stencil) return false;  // It fetches by itself.
   if (frame.axis(kWidth).map().transposed && frame.axis(kWidth).map().is_global()) return false;
-  const int64_t source = skips_lines(frame) ? 0 : product(frame.source_extent());
-  return source * frame.source_bytes() + product(frame.result_extent()) * frame.result_bytes() >=
-         machine.l3_bytes / 8 * 7;
+  const int64_t source =
+      skips_lines(frame) ? 0 : product(frame.source_extent()) * frame.source_bytes();
+  const int64_t result = product(frame.result_extent()) * frame.result_bytes();
+  // Only results are fetched there, and a lone permute pass already writes eight streams at once.
+  const bool only_permutes = schedule.size() == 1 && across == Pass::Kind::permute;
+  if (machine.streams_sources && (result < source / 2 || only_permutes)) return false;
+  return source + result >= machine.l3_bytes / 8 * 7;
 }
 
 // The next tile's source or result is prefetched only if it fits the second-level cache beside the
@@ -70,8 +74,8 @@ void choose_prefetches(const Machine& machine, Pipeline& pipeline) {
   const Footprint tile =
       footprint_of(frame, pipeline.schedule, pipeline.tiling.size, pipeline.lanes);
   const int64_t room = machine.l2_bytes / 8 * 3;
-  pipeline.prefetches_source =
-      source >= result / 8 && tile.source_bytes <= room && !skips_lines(frame);
+  pipeline.prefetches_source = !machine.streams_sources && source >= result / 8 &&
+                               tile.source_bytes <= room && !skips_lines(frame);
   pipeline.prefetches_result = result >= source / 8 && tile.result_bytes <= room;
 }
 
