@@ -9,16 +9,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/engine/fetch_ahead.h"
 #include "cpu/engine/stager.h"
 
 namespace tilefold::cpu {
-
-// Into the second-level cache. Fetches into the first would take its few miss buffers from the
-// loads.
-[[gnu::always_inline]] inline void prefetch_line(std::uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
 
 class Prefetcher {
  public:

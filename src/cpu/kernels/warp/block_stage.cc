@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "cpu/engine/fetch_ahead.h"
+
 namespace tilefold::cpu::warp {
 
 int64_t widest_block(const Warping& warping) {
@@ -63,6 +65,9 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
   const int64_t grid_ahead = has_grid && volume_of(pass_.array.held) > kSmallPlane
                                  ? kRowsAhead * shape[1] * pass_.array.tensor.strides[3]
                                  : 0;
+  // An image's block is only a few rows high, and takes too little time to hide a wait for memory.
+  const bool is_flat = windows_.first_axis == 1 && !has_grid;
+  const double blocks_ahead = is_flat ? 2 : 1;
   scratch_->field.columns = {};
   start(sample, channels);
   Block& block = scratch_->block;
@@ -79,14 +84,35 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
     for (int along = windows_.first_axis; along < kMaxSpatialAxes && !has_grid; ++along) {
       double move = 0;
       for (int axis = 0; axis < kMaxSpatialAxes; ++axis)
-        move += matrix.rows[along][axis] * real(next[axis] - first[axis]);
+        move += matrix.rows[along][axis] * real(next[axis] - first[axis]) * blocks_ahead;
       if (std::abs(move) < real(kLongestAxis))
         block.to_next += static_cast<int64_t>(move) * pass_.array.tensor.strides[2 + along];
     }
+    if (is_flat && next[0] < tile[0].end) fetch_results(sample, channels, next, shape);
     has_grid ? find_grid_coordinates(sample) : find_coordinates(sample, matrix);
     primitives_.find_windows(windows_, block);
     run_block(sample, channels);
     first = next;
+  }
+}
+
+// A tile's blocks write short pieces of many rows, and the hardware follows only long ones.
+void BlockStage::fetch_results(int64_t sample, Range channels, const Sizes& first,
+                               const Sizes& shape) const {
+  constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kLongPiece = 2048;
+  const Strided& result = pass_.buffers.result;
+  const int64_t bytes = shape[2] * result.strides[4] * element_bytes_;
+  if (pass_.work.direction != Direction::forward || bytes <= 0 || bytes >= kLongPiece) return;
+  const auto origin = reinterpret_cast<std::uintptr_t>(
+      portable::address_in(result, element_bytes_, sample, channels.begin, first));
+  for (int64_t plane = 0; plane < (result.strides[1] == 1 ? 1 : channels.size()); ++plane) {
+    for (int64_t y = 0; y < shape[1]; ++y) {
+      const std::uintptr_t row =
+          origin + (plane * result.strides[1] + y * result.strides[3]) * element_bytes_;
+      for (std::uintptr_t line = row & -kLineBytes; line < row + bytes; line += kLineBytes)
+        prefetch_line(line);
+    }
   }
 }
 

@@ -59,6 +59,7 @@ class BlockStage : public Stage {
   const Lanes& irregular() const { return irregular_; }
 
  private:
+  void fetch_results(int64_t sample, Range channels, const Sizes& first, const Sizes& shape) const;
   void find_coordinates(int64_t sample, const WarpMatrix& matrix);
   void find_grid_coordinates(int64_t sample);
   void run_sample(int64_t sample, const WarpBox& tile, const Sizes& shape, Range channels);

@@ -9,7 +9,7 @@
 #define TILEFOLD_WARP_FETCH_INL_H_
 #endif
 
-#include "cpu/engine/prefetcher.h"
+#include "cpu/engine/fetch_ahead.h"
 #include "cpu/engine/simd-inl.h"
 #include "cpu/kernels/warp/block.h"
 

@@ -1,7 +1,7 @@
 // The vector loops of a warp, for each target and type.
 #include <cmath>
 
-#include "cpu/engine/prefetcher.h"
+#include "cpu/engine/fetch_ahead.h"
 #include "cpu/kernels/warp/block.h"
 
 #undef HWY_TARGET_INCLUDE
