@@ -91,7 +91,7 @@ HWY_INLINE hn::Vec<Halves> to_float16(Vector<float> value) {
 #endif
 }
 
-// Both take words that fit.
+// Both take words that fit. AVX-512 cuts any others to their lowest bits.
 HWY_INLINE hn::Vec<Halves> to_halves(Vector<std::uint32_t> words) {
 #if HWY_TARGET == HWY_AVX3
   return hn::Vec<Halves>{_mm512_cvtepi32_epi16(words.raw)};
@@ -133,7 +133,9 @@ HWY_INLINE auto pack(Vector<LaneOf<Element>> value) {
     // Not `Max`, whose answer for a NaN differs between targets.
     const auto positive = hn::IfThenElseZero(hn::Gt(value, hn::Zero(floats)), value);
     const auto limited = hn::Min(positive, hn::Set(floats, 255));
-    return to_bytes(hn::BitCast(Words(), hn::NearestInt(limited)));
+    // The sum has the rounded integer in its lowest bits.
+    const auto bits = hn::BitCast(Words(), hn::Add(limited, hn::Set(floats, 0x1p23F)));
+    return to_bytes(HWY_TARGET == HWY_AVX3 ? bits : hn::And(bits, hn::Set(Words(), 0xFF)));
   } else {
     return value;
   }
