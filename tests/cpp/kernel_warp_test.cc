@@ -51,19 +51,30 @@ Problem draw_warp(Random& random) {
   return problem;
 }
 
-std::vector<double> draw_operand(const OperandInfo& operand, bool is_hostile, Random& random) {
+// `gentle` matrices keep whole blocks inside an array, as a rotation does.
+enum class Matrices { any, gentle, hostile };
+
+std::vector<double> draw_operand(const OperandInfo& operand, Matrices kind, Random& random) {
   std::vector<double> values(element_count(operand.shape));
   const bool is_data = operand.name == "input" || operand.name == "saved_input";
   for (double& value : values) {
     value = is_data ? static_cast<double>(random.between(0, 4)) : 3 * random.fraction() - 1.4;
-    if (!is_data && is_hostile && random.one_in(9))
+    if (!is_data && kind == Matrices::hostile && random.one_in(9))
       value = random.pick<double>({NAN, INFINITY, -INFINITY, 1e30, -1e30, 0x1p31, 0x1p19});
+  }
+  if (kind != Matrices::gentle || operand.name != "matrix") return values;
+  const auto columns = static_cast<size_t>(operand.shape[operand.shape.size() - 1]);
+  for (size_t index = 0; index < values.size(); ++index) {
+    const size_t row = index / columns % (columns - 1);
+    const size_t column = index % columns;
+    values[index] = column + 1 == columns ? 2 * values[index] + 1
+                                          : values[index] / 16 + (row == column ? 0.6 : 0);
   }
   return values;
 }
 
 // The operands depend only on the seed, and their arrangement on `random`.
-std::vector<double> run_warp(const Plan& plan, int seed, bool is_hostile, Random& random) {
+std::vector<double> run_warp(const Plan& plan, int seed, Matrices kind, Random& random) {
   Random of_values(seed);
   std::vector<Tensor> tensors;
   std::vector<NamedTensor> named;
@@ -76,7 +87,7 @@ std::vector<double> run_warp(const Plan& plan, int seed, bool is_hostile, Random
     Tensor& tensor =
         tensors.emplace_back(operand.dtype, operand.shape, arrangement,
                              operand.has_own_axes ? Layout::channels_first : plan.problem().layout);
-    if (!operand.written) tensor.set_values(draw_operand(operand, is_hostile, of_values));
+    if (!operand.written) tensor.set_values(draw_operand(operand, kind, of_values));
     named.emplace_back(operand.name, tensor.view());
   }
   FreshThreads threads(static_cast<int>(random.between(1, 3)));
@@ -90,24 +101,63 @@ std::vector<double> run_warp(const Plan& plan, int seed, bool is_hostile, Random
   return results;
 }
 
+void expect_the_plain_bodys_results(const Problem& problem, int seed, Matrices kind,
+                                    Random& random) {
+  SCOPED_TRACE(notation(problem));
+  const auto expected = run_warp(make_plan(problem, {}, "general"), seed, kind, random);
+  const bool is_narrow = size_of(problem.dtype) < 4;
+  const double largest = std::max(std::ranges::max(expected), -std::ranges::min(expected));
+  const double allowed = is_floating(problem.dtype) ? (largest + 4) * (is_narrow ? 8e-3 : 2e-5) : 0;
+  for (const Plan& plan : every_plan(problem)) {
+    const auto results = run_warp(plan, seed, kind, random);
+    int64_t rounded_otherwise = 0;
+    for (size_t index = 0; index < results.size(); ++index) {
+      ASSERT_NEAR(results[index], expected[index], is_floating(problem.dtype) ? allowed : 1);
+      rounded_otherwise += std::abs(results[index] - expected[index]) > allowed ? 1 : 0;
+    }
+    ASSERT_LE(rounded_otherwise, std::ssize(results) / 1000) << plan.template_name();
+  }
+}
+
+// Large enough for blocks that lie wholly inside, beside those at each border and beyond it.
+Problem draw_picture_warp(Random& random) {
+  using enum DType;
+  const bool is_volume = random.one_in(4);
+  const int64_t channels = random.between(1, 5);
+  const int64_t width = random.pick({32, 80, 131});
+  const Extents size = is_volume ? Extents{6, 16, width} : Extents{random.between(9, 50), width};
+  const auto border = static_cast<Border>(random.between(0, 3));
+  Problem problem{
+      .op = Warp{size, random.pick({Mode::nearest, Mode::linear, Mode::cubic}), border,
+                 random.pick({0.0, 2.0})},
+      .input_shape = is_volume ? Shape{1, channels, 9, 14, 45} : Shape{1, channels, 23, 45},
+      .dtype = random.pick({float32, float16, bfloat16, uint8, uint8, int8, int16, uint16}),
+      .layout = random.one_in(4) ? Layout::channels_first : Layout::channels_last};
+  if (!is_floating(problem.dtype) && random.one_in(4)) problem.op = WarpLabels{size, border, 2.0};
+  return problem;
+}
+
 TEST(Warps, TheBlocksGiveThePlainBodysResults) {
   Random random(1);
-  for (int seed = 0; seed < 400; ++seed) {
-    const Problem problem = draw_warp(random);
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed)
+    expect_the_plain_bodys_results(draw_warp(random), seed, Matrices::any, random);
+}
+
+TEST(Warps, SoDoTheBlocksInsideAPicture) {
+  Random random(3);
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed)
+    expect_the_plain_bodys_results(draw_picture_warp(random), seed, Matrices::gentle, random);
+}
+
+TEST(Warps, APicturesBitsDoNotDependOnItsStrides) {
+  Random random(4);
+  for (int seed = 0; seed < 150; ++seed) {
+    const Problem problem = draw_picture_warp(random);
     SCOPED_TRACE(notation(problem));
-    const auto expected = run_warp(make_plan(problem, {}, "general"), seed, false, random);
-    const bool is_narrow = size_of(problem.dtype) < 4;
-    const double largest = std::max(std::ranges::max(expected), -std::ranges::min(expected));
-    const double allowed =
-        is_floating(problem.dtype) ? (largest + 4) * (is_narrow ? 8e-3 : 2e-5) : 0;
     for (const Plan& plan : every_plan(problem)) {
-      const auto results = run_warp(plan, seed, false, random);
-      int64_t rounded_otherwise = 0;
-      for (size_t index = 0; index < results.size(); ++index) {
-        ASSERT_NEAR(results[index], expected[index], is_floating(problem.dtype) ? allowed : 1);
-        rounded_otherwise += std::abs(results[index] - expected[index]) > allowed ? 1 : 0;
-      }
-      ASSERT_LE(rounded_otherwise, std::ssize(results) / 1000) << plan.template_name();
+      if (plan.template_name() != "blocks") continue;
+      ASSERT_EQ(run_warp(plan, seed, Matrices::gentle, random),
+                run_warp(plan, seed, Matrices::gentle, random));
     }
   }
 }
@@ -118,7 +168,7 @@ TEST(Warps, NoCoordinateLeadsOutsideTheArrays) {
     const Problem problem = draw_warp(random);
     SCOPED_TRACE(notation(problem));
     for (const Plan& plan : every_plan(problem)) {
-      const auto results = run_warp(plan, seed, true, random);
+      const auto results = run_warp(plan, seed, Matrices::hostile, random);
       // What lies between the elements is NaN, and so is PyTorch's answer to some grids.
       if (std::holds_alternative<GridSample>(problem.op)) continue;
       ASSERT_TRUE(std::ranges::all_of(results, [](double value) { return std::isfinite(value); }));

@@ -78,6 +78,7 @@ struct Windows {
   // element repeats, with a weight of 0.
   std::array<std::array<int64_t, 4>, 3> steps{};
   int64_t last_row = 0;  // The step to it.
+  int64_t roomy_end;     // The windows before this offset have room for wide loads.
   bool is_adjacent;      // A window's taps along the width follow each other in memory.
 };
 
@@ -103,6 +104,9 @@ struct Gradients {
   int64_t channels;
 };
 
+// The type in which the filters store their sums of an array of `dtype`.
+inline DType sums_dtype(DType dtype) { return dtype == DType::uint8 ? dtype : DType::float32; }
+
 // The vector loops. They write whole vectors, except to a `Destination`. `plane` is the first of
 // the channels.
 struct Primitives {
@@ -114,16 +118,21 @@ struct Primitives {
   // From dense entries (x, y, z). False if some coordinate is not finite.
   bool (*unnormalize)(const WarpCoordinates& coordinates, const float* grid, Block& block);
   void (*find_windows)(const Windows& windows, Block& block);
+  // Both steps at once, for an affine matrix, and without listing the coordinates. False unless the
+  // block lies well inside the array, or well outside it.
+  bool (*find_plain_windows)(const Windows& windows, const WarpMatrix& matrix, Block& block);
 
-  // To floats. False if it met a NaN, which may have crossed a weight of 0.
+  // These two write `sums_dtype`. False if they met a NaN, which may have crossed a weight of 0.
   bool (*filter)(const Windows& windows, const Block& block, const std::byte* plane,
-                 int64_t channels, const Destination& to);
-  // For floats whose channels are adjacent. So are they in `values`.
-  void (*filter_channels)(const Windows& windows, const Block& block, const std::byte* plane,
-                          int64_t channels, float* values);
-  // Linearly, for an image of 3 or 4 adjacent bytes. False if that would read past the image.
+                 int64_t channels, const Destination& to) = nullptr;
+  // For 2 to 4 adjacent channels, which are adjacent in `to` as well. The block must have room.
   bool (*filter_pixels)(const Windows& windows, const Block& block, const std::byte* plane,
-                        int64_t channels, const Destination& to);
+                        int64_t channels, const Destination& to) = nullptr;
+  // For many adjacent channels of floats. So are they in `values`.
+  void (*filter_channels)(const Windows& windows, const Block& block, const std::byte* plane,
+                          int64_t channels, float* values) = nullptr;
+  // Whether 16 bytes can be loaded from every tap without passing the end of its plane.
+  bool (*has_room)(const Windows& windows, const Block& block);
   // One channel, in its own type. It lists the results that it cannot decide.
   void (*vote)(const Windows& windows, const Block& block, const std::byte* plane,
                std::byte* labels, Lanes& undecided);

@@ -1,6 +1,7 @@
 #include "cpu/kernels/warp/block_stage.h"
 
 #include <cmath>
+#include <utility>
 
 #include "cpu/engine/fetch_ahead.h"
 
@@ -32,6 +33,11 @@ Windows::Windows(const Work& work, const WarpedArray& its_array, bool with_slope
       steps[axis][tap] = lesser(tap, array.held[axis].size() - 1) * array.tensor.strides[2 + axis];
   }
   last_row = steps[0][taps - 1] + steps[1][taps - 1];
+  roomy_end = 2 - 16 / size_of(array.dtype);
+  for (int axis = first_axis; axis < kMaxSpatialAxes; ++axis) {
+    const int64_t last = (array.held[axis].size() - 1) * array.tensor.strides[2 + axis];
+    roomy_end += greater(last - steps[axis][taps - 1], 0);
+  }
 }
 
 BlockStage::BlockStage(const Pass& pass, Target target, bool with_slopes)
@@ -65,9 +71,15 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
   const int64_t grid_ahead = has_grid && volume_of(pass_.array.held) > kSmallPlane
                                  ? kRowsAhead * shape[1] * pass_.array.tensor.strides[3]
                                  : 0;
+  constexpr int64_t kCachedBytes = int64_t{1} << 20;
+  const int64_t position_bytes = pass_.work.batch * pass_.channels() * element_bytes_;
+  const bool fetches_by_matrix =
+      !has_grid && volume_of(pass_.array.held) > kCachedBytes / position_bytes;
   // An image's block is only a few rows high, and takes too little time to hide a wait for memory.
   const bool is_flat = windows_.first_axis == 1 && !has_grid;
   const double blocks_ahead = is_flat ? 2 : 1;
+  const bool fetches_results = is_flat && volume_of(pass_.box) > kCachedBytes / position_bytes;
+  const bool may_be_plain = !has_grid && !windows_.warping.has_displacement() && matrix.is_affine();
   scratch_->field.columns = {};
   start(sample, channels);
   Block& block = scratch_->block;
@@ -81,16 +93,20 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
       next[axis] = tile[axis].begin;
     block.count = volume_of(block.box);
     block.to_next = grid_ahead;
-    for (int along = windows_.first_axis; along < kMaxSpatialAxes && !has_grid; ++along) {
+    for (int along = windows_.first_axis; along < kMaxSpatialAxes && fetches_by_matrix; ++along) {
       double move = 0;
       for (int axis = 0; axis < kMaxSpatialAxes; ++axis)
         move += matrix.rows[along][axis] * real(next[axis] - first[axis]) * blocks_ahead;
       if (std::abs(move) < real(kLongestAxis))
         block.to_next += static_cast<int64_t>(move) * pass_.array.tensor.strides[2 + along];
     }
-    if (is_flat && next[0] < tile[0].end) fetch_results(sample, channels, next, shape);
-    has_grid ? find_grid_coordinates(sample) : find_coordinates(sample, matrix);
-    primitives_.find_windows(windows_, block);
+    if (fetches_results && next[0] < tile[0].end) fetch_results(sample, channels, next, shape);
+    const bool is_plain = may_be_plain && primitives_.find_plain_windows(windows_, matrix, block);
+    unlisted_ = is_plain ? &matrix : nullptr;
+    if (!is_plain) {
+      has_grid ? find_grid_coordinates(sample) : find_coordinates(sample, matrix);
+      primitives_.find_windows(windows_, block);
+    }
     run_block(sample, channels);
     first = next;
   }
@@ -191,7 +207,9 @@ void BlockStage::write(const Copier& copy, const void* from, Packing packing, co
 
 Sizes BlockStage::index_of(int64_t lane) const { return index_in(block().box, lane); }
 
-portable::WarpTaps BlockStage::plain_taps(int64_t lane) const {
+portable::WarpTaps BlockStage::plain_taps(int64_t lane) {
+  if (const WarpMatrix* matrix = std::exchange(unlisted_, nullptr))
+    primitives_.apply_matrix(pass_.coordinates, *matrix, nullptr, scratch_->block);
   portable::WarpPoint point{};
   for (int axis = windows_.first_axis; axis < kMaxSpatialAxes; ++axis)
     point[axis] = block().coordinates[axis][lane];

@@ -53,7 +53,7 @@ class BlockStage : public Stage {
   const Windows& windows() const { return windows_; }
   const Primitives& primitives() const { return primitives_; }
   Sizes index_of(int64_t lane) const;
-  portable::WarpTaps plain_taps(int64_t lane) const;
+  portable::WarpTaps plain_taps(int64_t lane);
   bool has_zero_weight(int64_t lane) const;
   // The results whose grid entries are not finite. Their windows have no weight.
   const Lanes& irregular() const { return irregular_; }
@@ -70,6 +70,7 @@ class BlockStage : public Stage {
   Primitives primitives_;
   Windows windows_;
   Scratch* scratch_ = nullptr;
+  const WarpMatrix* unlisted_ = nullptr;  // The block's matrix, until its coordinates are listed.
   Lanes irregular_;
 };
 

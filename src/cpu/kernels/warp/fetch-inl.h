@@ -1,7 +1,7 @@
 // Loads from a different place for each lane.
 //
 // On x86 a plain load and a blend for each lane beat the gather instructions, and one load brings
-// all of a window's adjacent taps. No load touches a byte that it was not asked for.
+// all of a window's adjacent taps. Loads are wider than those only in a block that `has_room`.
 #if defined(TILEFOLD_WARP_FETCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEFOLD_WARP_FETCH_INL_H_
 #undef TILEFOLD_WARP_FETCH_INL_H_
@@ -82,9 +82,9 @@ HWY_INLINE __m256i fetch_four_pairs(const From& from, int lane) {
   return blend<0xF0>(fetch_two<8, 0xCC>(from, lane), fetch_two<8, 0xCC>(from, lane + 4));
 }
 
-template <class From>
+template <int kApart, class From>
 HWY_INLINE __m256i fetch_two_quads(const From& from, int lane) {
-  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(from[lane + 4]),
+  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(from[lane + kApart]),
                              reinterpret_cast<const __m128i*>(from[lane]));
 }
 #endif
@@ -164,6 +164,21 @@ HWY_INLINE Zipped add_product(const Zipped& one, const Zipped& other, const Zipp
           hn::MulAdd(one.upper, other.upper, sum.upper)};
 }
 
+inline bool has_room(const Windows& windows, const Block& block) {
+  const Tag<int32_t> words;
+  Words most = hn::Load(words, block.offsets.data());
+  for (int64_t at = kStep; at < block.count; at += kStep)
+    most = hn::Max(most, hn::Load(words, &block.offsets[at]));
+  return hn::AllTrue(words, hn::Lt(most, splat(static_cast<int32_t>(windows.roomy_end))));
+}
+
+// Whether `fetch_row` can take a row of a window in one load. It loads two single bytes as a word,
+// which takes no shuffle.
+template <class Element>
+HWY_INLINE bool takes_rows_whole(const Windows& windows, const Block& block) {
+  return windows.is_adjacent && (windows.taps * sizeof(Element) > 2 || has_room(windows, block));
+}
+
 // Asks for the lines that a later block will read in place of this vector's windows.
 template <int64_t kSize>
 HWY_INLINE void fetch_ahead(const Windows& windows, const Block& block, const std::byte* plane,
@@ -178,13 +193,15 @@ HWY_INLINE void fetch_ahead(const Windows& windows, const Block& block, const st
   }
 }
 
-// Each 16 bytes of the vector get the 4 floats of one of their own 4 lanes.
-template <class From>
+// Each 16 bytes of the vector get those of one lane, from `lane` on. At 4 apart, that is one of
+// their own 4 lanes.
+template <int kApart = 4, class From>
 HWY_INLINE Floats fetch_quads(const From& from, int lane) {
 #if HWY_TARGET == HWY_AVX3
-  const Words words = join_halves(fetch_two_quads(from, lane), fetch_two_quads(from, lane + 8));
+  const Words words = join_halves(fetch_two_quads<kApart>(from, lane),
+                                  fetch_two_quads<kApart>(from, lane + 2 * kApart));
 #elif HWY_TARGET == HWY_AVX2
-  const Words words{fetch_two_quads(from, lane)};
+  const Words words{fetch_two_quads<kApart>(from, lane)};
 #else
   const Words words(value_at<int32x4_t>(from[lane]));
 #endif
@@ -246,7 +263,7 @@ HWY_INLINE void fetch_row(const Windows& windows, const std::byte* row, const in
       taps[3] = element_of<Element, 1>(pair.high);
     }
   } else {
-    const Words words = fetch<kBytes>(from);
+    const Words words = fetch<4>(from);
     taps[0] = element_of<Element, 0>(words);
     taps[1] = element_of<Element, 1>(words);
     if constexpr (kTaps == 4) {

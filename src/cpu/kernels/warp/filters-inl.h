@@ -15,19 +15,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE::warps {
 
+template <class Element>
+using SumsOf = std::conditional_t<std::is_same_v<Element, std::uint8_t>, Element, float>;
+
 // Steps through a `Destination`, a vector of results at a time.
-template <int64_t kResultBytes>
+template <class Sum>
 class Writer {
  public:
   HWY_INLINE explicit Writer(const warp::Destination& to)
       : row_(to.data), width_(to.width), pitch_(to.pitch) {}
 
-  HWY_INLINE std::byte* place() const { return row_ + column_ * kResultBytes; }
+  HWY_INLINE Sum* place(int64_t offset = 0) const {
+    return reinterpret_cast<Sum*>(row_ + offset) + column_;
+  }
   // Results, up to the end of the row.
   HWY_INLINE int64_t room() const { return width_ - column_; }
   HWY_INLINE void put(Floats values, int64_t offset = 0) const {
-    auto* const to = reinterpret_cast<float*>(place() + offset);
-    HWY_LIKELY(room() >= kStep) ? store(values, to) : store_first(values, room(), to);
+    HWY_LIKELY(room() >= kStep) ? store(values, place(offset))
+                                : store_first(values, room(), place(offset));
   }
   HWY_INLINE void advance() {
     column_ += kStep;
@@ -48,10 +53,12 @@ HWY_INLINE Floats layer_weight(const Windows& windows, const Block& block, int z
   return windows.first_axis == 0 ? load(&block.weights[0][z][at]) : splat(1.F);
 }
 
-HWY_INLINE Floats with_fill(Floats sum, Floats fill, const Block& block, int64_t at) {
-  if (!block.has_outside) return sum;
-  const Floats outside = load(&block.outside[at]);
+HWY_INLINE Floats with_fill(Floats sum, Floats fill, Floats outside) {
   return hn::IfThenElse(hn::Eq(outside, splat(0.F)), sum, hn::MulAdd(fill, outside, sum));
+}
+
+HWY_INLINE Floats with_fill(Floats sum, Floats fill, const Block& block, int64_t at) {
+  return block.has_outside ? with_fill(sum, fill, load(&block.outside[at])) : sum;
 }
 
 template <class Element, int kTaps, bool kAdjacent>
@@ -62,7 +69,7 @@ bool filter(const Windows& windows, const Block& block, const std::byte* plane,
   const Floats fill = splat(static_cast<float>(windows.warping.fill));
   const int64_t count = block.count;
   auto are_numbers = is_number(splat(0.F), splat(0.F));
-  Writer<sizeof(float)> writer(to);
+  Writer<SumsOf<Element>> writer(to);
   for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
     fetch_ahead<sizeof(Element)>(windows, block, plane, at);
     Floats columns[kTaps];
@@ -115,7 +122,7 @@ bool filter_pairs(const Windows& windows, const Block& block, const std::byte* p
   const int64_t next_row = windows.steps[1][1] * kSize;
   const int64_t next_layer = windows.steps[0][1] * kSize;
   auto are_numbers = is_number(splat(0.F), splat(0.F));
-  Writer<kSize> writer(to);
+  Writer<float> writer(to);
   for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
     Zipped weights[kRows];
 #pragma GCC unroll 4
@@ -148,10 +155,10 @@ bool filter_any(const Windows& windows, const Block& block, const std::byte* pla
                 int64_t channels, const warp::Destination& to) {
   constexpr bool kIsFloat = std::is_same_v<Element, float>;
   const bool in_pairs = kIsFloat && windows.taps == 2 && windows.is_adjacent;
-  const auto loop =
-      windows.taps == 2
-          ? (windows.is_adjacent ? filter<Element, 2, !kIsFloat> : filter<Element, 2, false>)
-          : (windows.is_adjacent ? filter<Element, 4, true> : filter<Element, 4, false>);
+  const bool is_whole = takes_rows_whole<Element>(windows, block);
+  const auto loop = windows.taps == 2
+                        ? (is_whole ? filter<Element, 2, !kIsFloat> : filter<Element, 2, false>)
+                        : (is_whole ? filter<Element, 4, true> : filter<Element, 4, false>);
   const auto pairs = windows.first_axis == 0 ? filter_pairs<4> : filter_pairs<2>;
   const int64_t next_channel = windows.array.tensor.strides[1] * int64_t{sizeof(Element)};
   const int64_t group = in_pairs ? warp::kPlanesAtOnce : 1;
@@ -226,87 +233,6 @@ void filter_channels(const Windows& windows, const Block& block, const std::byte
   const auto loop =
       windows.taps == 2 ? filter_channels_by<Element, 2> : filter_channels_by<Element, 4>;
   loop(windows, block, plane, channels, values);
-}
-
-// One of the 8 bytes of each lane.
-template <int kByte>
-HWY_INLINE Floats byte_of(const WordPair& pair) {
-  const Words words = kByte < 4 ? pair.low : pair.high;
-  if constexpr (kByte % 4 == 0) return as_floats<std::uint8_t>(hn::And(words, splat(255)));
-  constexpr auto kPick = static_cast<int32_t>(0x80808000U + kByte % 4);
-  alignas(16) static constexpr int32_t kPicks[4]{kPick, kPick + 4, kPick + 8, kPick + 12};
-  return as_floats<std::uint8_t>(
-      hn::TableLookupBytesOr0(words, hn::LoadDup128(Tag<int32_t>(), kPicks)));
-}
-
-// The rounded sum of one channel, in the low byte of each word, below bits that are not 0.
-template <int kChannels, int kChannel>
-HWY_INLINE Words blend_channel(const WordPair& top, const WordPair& bottom, Floats fill,
-                               const Block& block, int64_t at, bool has_fill) {
-  constexpr int kRight = kChannels + kChannel;
-  const Floats above = load(&block.weights[1][0][at]);
-  const Floats below = load(&block.weights[1][1][at]);
-  const Floats left = hn::MulAdd(byte_of<kChannel>(bottom), below, byte_of<kChannel>(top) * above);
-  const Floats right = hn::MulAdd(byte_of<kRight>(bottom), below, byte_of<kRight>(top) * above);
-  Floats sum =
-      hn::MulAdd(right, load(&block.weights[2][1][at]), left * load(&block.weights[2][0][at]));
-  if (has_fill) sum = hn::MulAdd(fill, load(&block.outside[at]), sum);
-  return hn::BitCast(Tag<int32_t>(), sum + splat(0x1p23F));
-}
-
-template <int kChannels>
-bool filter_pixels(const Windows& windows, const Block& block, const std::byte* plane,
-                   const warp::Destination& to) {
-  const Tag<int32_t> words;
-  const int64_t count = block.count;
-  const int64_t next_row = windows.steps[1][1];
-  if constexpr (kChannels == 3) {
-    // Two pixels are loaded as 8 bytes, which passes the image's end only at its highest window.
-    const auto& [tensor, dtype, domain, held] = windows.array;
-    const int64_t highest = greater(0, (held[1].size() - 1) * tensor.strides[3]) +
-                            (held[2].size() - 2) * kChannels - greater(next_row, 0);
-    Words most = hn::Load(words, block.offsets.data());
-    for (int64_t at = kStep; at < count; at += kStep)
-      most = hn::Max(most, hn::Load(words, &block.offsets[at]));
-    if (!hn::AllTrue(words, hn::Lt(most, splat(static_cast<int32_t>(highest))))) return false;
-  }
-  const Floats fill = splat(static_cast<float>(windows.warping.fill));
-  const bool has_fill = block.has_outside && windows.warping.fill != 0;
-  alignas(16) static constexpr int32_t kThreeOfFourBytes[4]{0x04020100, 0x09080605, 0x0E0D0C0A, 0};
-  alignas(64) static constexpr int32_t kThreeOfFourWords[16]{0, 1, 2,  4,  5,  6,
-                                                             8, 9, 10, 12, 13, 14};
-  Writer<kChannels> writer(to);
-  for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
-    fetch_ahead<1>(windows, block, plane, at);
-    const WordPair top = fetch_pair(Places<1>{plane, &block.offsets[at]});
-    const WordPair bottom = fetch_pair(Places<1>{plane + next_row, &block.offsets[at]});
-    const Words red = blend_channel<kChannels, 0>(top, bottom, fill, block, at, has_fill);
-    const Words green = blend_channel<kChannels, 1>(top, bottom, fill, block, at, has_fill);
-    const Words blue = blend_channel<kChannels, 2>(top, bottom, fill, block, at, has_fill);
-    Words packed = hn::Or(hn::ShiftLeft<8>(green), hn::ShiftLeft<16>(blue));
-    if constexpr (kChannels == 4) {
-      const Words alpha = blend_channel<kChannels, 3>(top, bottom, fill, block, at, has_fill);
-      packed = hn::Or(hn::Or(packed, hn::And(red, splat(255))), hn::ShiftLeft<24>(alpha));
-    } else {
-      packed = hn::TableLookupBytes(hn::Or(packed, red), hn::LoadDup128(words, kThreeOfFourBytes));
-      packed = permute(packed, hn::And(hn::Load(words, kThreeOfFourWords),
-                                       splat(static_cast<int32_t>(kStep - 1))));
-    }
-    if (HWY_LIKELY(writer.room() * kChannels >= 4 * kStep)) {
-      hn::StoreU(packed, words, reinterpret_cast<int32_t*>(writer.place()));
-    } else {
-      HWY_ALIGN int32_t last[kStep];
-      hn::Store(packed, words, last);
-      conversions::copy_short(reinterpret_cast<const std::byte*>(last),
-                              lesser(writer.room(), kStep) * kChannels, writer.place());
-    }
-  }
-  return true;
-}
-
-inline bool filter_any_pixels(const Windows& windows, const Block& block, const std::byte* plane,
-                              int64_t channels, const warp::Destination& to) {
-  return (channels == 3 ? filter_pixels<3> : filter_pixels<4>)(windows, block, plane, to);
 }
 
 inline void round_to_bytes(const float* values, int64_t count, std::byte* bytes) {

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <span>
 
+#include "cpu/engine/fetch_ahead.h"
 #include "cpu/kernels/warp/block_stage.h"
 #include "ops/elements.h"
 #include "portable/access.h"
@@ -18,20 +20,38 @@ void with_bits_of_size(int64_t bytes, Visit visit) {
   if (bytes == 8) visit(std::uint64_t{});
 }
 
+// Copies `kBytes` from each offset. 0 stands for `bytes`.
+template <int64_t kBytes>
+void pick_row(const std::byte* plane, int64_t element_bytes, std::span<const int32_t> offsets,
+              int64_t bytes, std::byte* to) {
+  if (kBytes > 0) bytes = kBytes;
+  if (kBytes % 2 == 1) element_bytes = 1;
+#pragma GCC unroll 8
+  for (const int32_t offset : offsets) {
+    std::memcpy(to, plane + offset * element_bytes, bytes);
+    to += bytes;
+  }
+}
+
+auto row_picker(int64_t bytes) {
+  constexpr std::array kLoops{pick_row<0>, pick_row<1>, pick_row<2>, pick_row<3>, pick_row<4>,
+                              pick_row<0>, pick_row<6>, pick_row<0>, pick_row<8>, pick_row<0>,
+                              pick_row<0>, pick_row<0>, pick_row<12>};
+  return bytes == 16 ? pick_row<16> : kLoops[bytes < std::ssize(kLoops) ? bytes : 0];
+}
+
 class SampleStage final : public BlockStage {
  public:
   SampleStage(const Pass& pass, Target target)
       : BlockStage(pass, target, false),
         target_(target),
         copy_bits_(Copier::of_bits(target, element_bytes())) {
-    const Warping& warping = windows().warping;
     const WarpedArray& array = pass.array;
     const int64_t channels = pass.channels();
-    const bool has_adjacent_channels = array.tensor.strides[1] == 1;
-    has_many_channels_ = has_adjacent_channels && channels >= 8 && is_float(array.dtype);
-    has_pixels_ = has_adjacent_channels && array.dtype == DType::uint8 && windows().taps == 2 &&
-                  windows().first_axis == 1 && (channels == 3 || channels == 4) &&
-                  array.tensor.strides[4] == channels && warping.fill >= 0 && warping.fill <= 255;
+    const int64_t pixel = array.tensor.strides[4];
+    has_adjacent_channels_ = array.tensor.strides[1] == 1;
+    has_many_channels_ = has_adjacent_channels_ && channels >= 8 && is_float(array.dtype);
+    has_pixels_ = has_adjacent_channels_ && channels > 1 && pixel >= channels && pixel <= 4;
   }
 
  private:
@@ -47,8 +67,8 @@ class SampleStage final : public BlockStage {
     } else if (has_many_channels_) {
       primitives().filter_channels(windows(), block(), plane, channels.size(), values());
       write_sums({channels.size(), 1}, sample, channels);
-    } else if (!sum_pixels(sample, channels)) {
-      sum_planes(sample, channels);
+    } else {
+      sum(sample, channels);
     }
     for (int index = 0; index < irregular().count; ++index)
       redo(irregular().lanes[index], sample, channels);
@@ -65,23 +85,64 @@ class SampleStage final : public BlockStage {
                  sample, channels);
   }
 
+  // Where the block's results go: straight into the tensor, or else into `staged`.
+  struct Way {
+    Destination to;
+    Packing packing;
+    bool is_staged;
+  };
+
+  Way way_to(int64_t sample, Range channels, bool interleaves, DType dtype, void* staged) const {
+    const Strided& result = pass().buffers.result;
+    const Packing packing = interleaves ? Packing{channels.size(), 1} : kLists;
+    if (dtype == pass().work.dtype && (!interleaves || result.strides[1] == 1)) {
+      const Destination direct = in_place(result, packing.position_stride, sample, channels.begin);
+      if (direct.data != nullptr) return {direct, packing, false};
+    }
+    return {{static_cast<std::byte*>(staged), kPitch, 0, kPitch * size_of(dtype)}, packing, true};
+  }
+
   void pick(int64_t sample, Range channels) {
+    const bool interleaves = has_adjacent_channels_ && channels.size() > 1;
+    const auto [to, packing, is_staged] =
+        way_to(sample, channels, interleaves, pass().work.dtype, elements());
+    const int64_t together = packing.position_stride;
+    const int64_t bytes = together * element_bytes();
+    const auto pick_one_row = row_picker(bytes);
+    for (int64_t channel = 0; channel < channels.size(); channel += together) {
+      const std::byte* plane = pass().array.plane(sample, channels.begin + channel);
+      std::byte* row = to.data + channel * to.channel_stride;
+      const auto ahead =
+          reinterpret_cast<std::uintptr_t>(plane) + block().to_next * element_bytes();
+      for (int64_t lane = 0; block().to_next != 0 && lane < block().count; lane += 4)
+        prefetch_line(ahead + block().offsets[lane] * element_bytes());
+      for (int64_t first = 0; first < block().count; first += to.width, row += to.pitch) {
+        const int64_t count = lesser(to.width, block().count - first);
+        pick_one_row(plane, element_bytes(), std::span(block().offsets).subspan(first, count),
+                     bytes, row);
+        if (block().has_outside) fill_outside({first, first + count}, together, row);
+      }
+    }
+    if (is_staged) write_result(copy_bits_, elements(), packing, sample, channels);
+  }
+
+  void fill_outside(Range lanes, int64_t together, std::byte* row) const {
     with_bits_of_size(element_bytes(), [&]<class Bits>(Bits) {
       const auto fill = static_cast<Bits>(windows().warping.fill_bits);
-      const int64_t count = block().count;
-      const int32_t* offsets = block().offsets.data();
-      const float* outside = block().has_outside ? block().outside.data() : nullptr;
-      auto* to = reinterpret_cast<Bits*>(elements());
-      for (int64_t channel = channels.begin; channel < channels.end; ++channel, to += kPitch) {
-        const std::byte* plane = pass().array.plane(sample, channel);
-#pragma GCC unroll 4
+      const float* const outside = &block().outside[lanes.begin];
+      auto* const to = reinterpret_cast<Bits*>(row);
+      const int64_t count = lanes.size();
+      if (together == 1) {  // The compiler vectorizes this loop.
         for (int64_t lane = 0; lane < count; ++lane)
-          to[lane] = portable::read<Bits>(plane + offsets[lane] * int64_t{sizeof(Bits)}, false);
-        for (int64_t lane = 0; outside != nullptr && lane < count; ++lane)
           to[lane] = outside[lane] != 0 ? fill : to[lane];
+        return;
+      }
+      for (int64_t lane = 0; lane < count; ++lane) {
+        if (outside[lane] == 0) continue;
+#pragma GCC unroll 4
+        for (int64_t part = 0; part < together; ++part) to[lane * together + part] = fill;
       }
     });
-    write_result(copy_bits_, elements(), kLists, sample, channels);
   }
 
   void vote(int64_t sample, Range channels) {
@@ -95,31 +156,17 @@ class SampleStage final : public BlockStage {
     }
   }
 
-  // False if these are no pixels that it can read.
-  bool sum_pixels(int64_t sample, Range channels) {
-    const int64_t count = channels.size();
-    if (!has_pixels_ || count != pass().channels()) return false;
-    const Strided& result = pass().buffers.result;
-    const Destination direct =
-        result.strides[1] == 1 ? in_place(result, count, sample, 0) : Destination{};
-    const Destination to = direct.data != nullptr ? direct : Destination{elements(), kPitch, 0, 1};
-    if (!primitives().filter_pixels(windows(), block(), pass().array.plane(sample, 0), count, to))
-      return false;
-    if (direct.data == nullptr) write_result(copy_bits_, elements(), {count, 1}, sample, channels);
-    return true;
-  }
-
-  void sum_planes(int64_t sample, Range channels) {
+  void sum(int64_t sample, Range channels) {
     const Strided& result = pass().buffers.result;
     const DType dtype = pass().work.dtype;
-    const Destination direct =
-        dtype == DType::float32 ? in_place(result, 1, sample, channels.begin) : Destination{};
-    const Destination staged{reinterpret_cast<std::byte*>(values()), kPitch, 0,
-                             sizeof(List<float>)};
-    const bool are_numbers =
-        primitives().filter(windows(), block(), pass().array.plane(sample, channels.begin),
-                            channels.size(), direct.data != nullptr ? direct : staged);
-    if (direct.data == nullptr) write_sums(kLists, sample, channels);
+    const DType sums = sums_dtype(pass().array.dtype);
+    const bool interleaves =
+        has_pixels_ && channels.size() > 1 && primitives().has_room(windows(), block());
+    const auto [to, packing, is_staged] = way_to(sample, channels, interleaves, sums, values());
+    const bool are_numbers = (interleaves ? primitives().filter_pixels : primitives().filter)(
+        windows(), block(), pass().array.plane(sample, channels.begin), channels.size(), to);
+    if (is_staged && sums == dtype) write_result(copy_bits_, values(), packing, sample, channels);
+    if (is_staged && sums != dtype) write_sums(packing, sample, channels);
     for (int64_t lane = 0; !are_numbers && lane < block().count; ++lane) {
       if (!has_zero_weight(lane)) continue;
       const Sizes index = index_of(lane);
@@ -133,7 +180,9 @@ class SampleStage final : public BlockStage {
 
   void write_sums(Packing packing, int64_t sample, Range channels) {
     const DType dtype = pass().work.dtype;
-    const bool has_rows = pass().buffers.result.strides[4] == 1;
+    const auto& strides = pass().buffers.result.strides;
+    const bool has_rows =
+        strides[4] == packing.position_stride && (strides[4] == 1 || strides[1] == 1);
     if (is_float(dtype) || (has_rows && dtype != DType::uint8)) {
       write_result(Copier::narrowing(target_, dtype), values(), packing, sample, channels);
       return;
@@ -154,7 +203,7 @@ class SampleStage final : public BlockStage {
   }
 
   // Overwrites one result with the plain body's.
-  void redo(int64_t lane, int64_t sample, Range channels) const {
+  void redo(int64_t lane, int64_t sample, Range channels) {
     const portable::WarpTaps taps = plain_taps(lane);
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
       taps.write(pass().array.plane(sample, channel),
@@ -168,6 +217,7 @@ class SampleStage final : public BlockStage {
 
   Target target_;
   Copier copy_bits_;
+  bool has_adjacent_channels_;
   bool has_many_channels_;
   bool has_pixels_;
 };

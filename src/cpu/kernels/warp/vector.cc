@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/warp/gradients-inl.h"
+#include "cpu/kernels/warp/pixels-inl.h"
 #include "cpu/kernels/warp/votes-inl.h"
 #include "cpu/kernels/warp/windows-inl.h"
 
@@ -19,30 +20,35 @@ namespace tilefold::cpu::HWY_NAMESPACE {
 warp::Primitives warp_primitives(DType dtype) {
   using namespace warps;  // NOLINT(google-build-using-namespace)
   const int size = size_of(dtype);
-  return {.apply_matrix = apply_any_matrix,
-          .enlarge_field = enlarge_field,
-          .unnormalize = unnormalize_any,
-          .find_windows = find_windows,
-          .filter = dtype == DType::float32    ? filter_any<float>
-                    : dtype == DType::float16  ? filter_any<Float16>
-                    : dtype == DType::bfloat16 ? filter_any<BFloat16>
-                    : dtype == DType::int16    ? filter_any<std::int16_t>
-                    : dtype == DType::uint16   ? filter_any<std::uint16_t>
-                    : dtype == DType::int8     ? filter_any<std::int8_t>
-                                               : filter_any<std::uint8_t>,
-          .filter_channels = dtype == DType::float16    ? filter_channels<Float16>
-                             : dtype == DType::bfloat16 ? filter_channels<BFloat16>
-                                                        : filter_channels<float>,
-          .filter_pixels = filter_any_pixels,
-          .vote = size == 1   ? vote_any<std::int8_t>
-                  : size == 2 ? vote_any<std::int16_t>
-                  : size == 4 ? vote_any<int32_t>
-                              : vote_any<int64_t>,
-          .round_to_bytes = round_to_bytes,
-          .scatter = scatter_any,
-          .add_slopes = add_any_slopes,
-          .interleave_slopes = interleave_any_slopes,
-          .sharpen = sharpen};
+  warp::Primitives primitives{.apply_matrix = apply_any_matrix,
+                              .enlarge_field = enlarge_field,
+                              .unnormalize = unnormalize_any,
+                              .find_windows = find_windows,
+                              .find_plain_windows = find_plain_windows,
+                              .has_room = has_room,
+                              .vote = size == 1   ? vote_any<std::int8_t>
+                                      : size == 2 ? vote_any<std::int16_t>
+                                      : size == 4 ? vote_any<int32_t>
+                                                  : vote_any<int64_t>,
+                              .round_to_bytes = round_to_bytes,
+                              .scatter = scatter_any,
+                              .add_slopes = add_any_slopes,
+                              .interleave_slopes = interleave_any_slopes,
+                              .sharpen = sharpen};
+  const auto add_filters = [&]<class Element>(Element) {
+    primitives.filter = filter_any<Element>;
+    primitives.filter_pixels = filter_pixels<Element>;
+    if constexpr (!std::is_integral_v<Element>)
+      primitives.filter_channels = filter_channels<Element>;
+  };
+  if (dtype == DType::float32) add_filters(float{});
+  if (dtype == DType::float16) add_filters(Float16{});
+  if (dtype == DType::bfloat16) add_filters(BFloat16{});
+  if (dtype == DType::int16) add_filters(std::int16_t{});
+  if (dtype == DType::uint16) add_filters(std::uint16_t{});
+  if (dtype == DType::int8) add_filters(std::int8_t{});
+  if (dtype == DType::uint8) add_filters(std::uint8_t{});
+  return primitives;
 }
 
 }  // namespace tilefold::cpu::HWY_NAMESPACE

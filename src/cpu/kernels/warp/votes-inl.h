@@ -121,9 +121,10 @@ template <class Label>
 void vote_any(const Windows& windows, const Block& block, const std::byte* plane,
               std::byte* results, warp::Lanes& undecided) {
   constexpr bool kPairs = sizeof(Label) < 8;
+  const bool is_whole = takes_rows_whole<Label>(windows, block);
   const auto loop = windows.first_axis == 0
-                        ? (windows.is_adjacent ? vote<Label, 8, kPairs> : vote<Label, 8, false>)
-                        : (windows.is_adjacent ? vote<Label, 4, kPairs> : vote<Label, 4, false>);
+                        ? (is_whole ? vote<Label, 8, kPairs> : vote<Label, 8, false>)
+                        : (is_whole ? vote<Label, 4, kPairs> : vote<Label, 4, false>);
   loop(windows, block, plane, results, undecided);
 }
 

@@ -270,6 +270,88 @@ inline void find_windows(const Windows& windows, Block& block) {
     block.is_all_outside = hn::AllTrue(Tag<float>(), hn::Eq(load(&block.outside[at]), splat(1.F)));
 }
 
+// The least and the greatest coordinate of a block. Rounding keeps the order of what it rounds, so
+// these are exactly those of two corners. Either may be NaN.
+HWY_INLINE std::array<double, 2> extremes_of(const std::array<double, 4>& row,
+                                             const warp::WarpBox& box) {
+  std::array<double, 2> extremes;
+#pragma GCC unroll 2
+  for (const bool greatest : {false, true}) {
+    const auto corner = [&](int axis) {
+      return real((row[axis] > 0) == greatest ? box[axis].end - 1 : box[axis].begin);
+    };
+    extremes[greatest ? 1 : 0] = hn::GetLane(Line(row, corner(0), corner(1)).at(splat(corner(2))));
+  }
+  return extremes;
+}
+
+template <int kFirstAxis, int kTaps>
+bool find_plain_windows_by(const Windows& windows, const WarpMatrix& shared, Block& block) {
+  const WarpMatrix matrix = shared;  // A copy cannot alias the lists.
+  const Warping& warping = windows.warping;
+  warp::WarpBox box = block.box;
+  for (int axis = 0; axis < 3; ++axis) {
+    box[axis].begin += warping.output_origin[axis];
+    box[axis].end += warping.output_origin[axis];
+  }
+  bool is_inside = box[2].size() % kStep == 0;
+  block.has_outside = block.is_all_outside = false;
+  Words origins[3];
+  Words strides[3];
+#pragma GCC unroll 3
+  for (int axis = kFirstAxis; axis < 3; ++axis) {
+    constexpr int64_t kMargin = (kTaps + 1) / 2;
+    const auto [least, greatest] = extremes_of(matrix.rows[axis], box);
+    const Range held = windows.array.held[axis];
+    const Range domain = windows.array.domain[axis];
+    is_inside &= least >= real(held.begin + kMargin) && greatest < real(held.end - kMargin);
+    block.is_all_outside |=
+        warping.border == Border::constant &&
+        (greatest < real(domain.begin - 1 - kMargin) || least > real(domain.end + kMargin));
+    origins[axis] = splat(static_cast<int32_t>(held.begin + (kTaps == 4 ? 1 : 0)));
+    strides[axis] = splat(static_cast<int32_t>(windows.array.tensor.strides[2 + axis]));
+  }
+  if (block.is_all_outside || !is_inside) return block.is_all_outside;
+
+  const bool is_spline = warping.filter == Warping::Filter::spline;
+  const Doubles half_step = splat(real(kLanes<double>));
+  const Doubles first_x = hn::Iota(Tag<double>(), 0) + splat(real(box[2].begin));
+  int64_t at = 0;
+  for (int64_t z = box[0].begin; z < box[0].end; ++z) {
+    for (int64_t y = box[1].begin; y < box[1].end; ++y) {
+      Line lines[3];
+#pragma GCC unroll 3
+      for (int axis = kFirstAxis; axis < 3; ++axis)
+        lines[axis] = Line(matrix.rows[axis], real(z), real(y));
+      Doubles x = first_x;
+      for (const int64_t end = at + box[2].size(); at < end; at += kStep) {
+        const Doubles later_x = x + half_step;
+        Words offset = splat(0);
+#pragma GCC unroll 3
+        for (int axis = kFirstAxis; axis < 3; ++axis) {
+          const auto [first, fraction] =
+              split<kTaps>(lines[axis].at(x), lines[axis].at(later_x), origins[axis], false);
+          Floats weights[kTaps];
+          weigh(fraction, is_spline, weights);
+#pragma GCC unroll 4
+          for (int tap = 0; tap < kTaps; ++tap) store(weights[tap], &block.weights[axis][tap][at]);
+          offset = offset + hn::Mul(first, strides[axis]);
+        }
+        hn::Store(offset, Tag<int32_t>(), &block.offsets[at]);
+        x = later_x + half_step;
+      }
+    }
+  }
+  return true;
+}
+
+inline bool find_plain_windows(const Windows& windows, const WarpMatrix& matrix, Block& block) {
+  constexpr std::array kLoops{find_plain_windows_by<0, 1>, find_plain_windows_by<0, 2>,
+                              find_plain_windows_by<0, 4>, find_plain_windows_by<1, 1>,
+                              find_plain_windows_by<1, 2>, find_plain_windows_by<1, 4>};
+  return kLoops[3 * windows.first_axis + windows.taps / 2](windows, matrix, block);
+}
+
 }  // namespace tilefold::cpu::HWY_NAMESPACE::warps
 HWY_AFTER_NAMESPACE();
 #endif  // TILEFOLD_VECTORS
