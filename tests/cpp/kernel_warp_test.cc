@@ -18,7 +18,7 @@ namespace {
 Problem draw_warp(Random& random) {
   const int axes = random.pick({2, 3});
   Problem problem{.op = {},
-                  .input_shape = {random.between(1, 2), random.pick({1, 1, 3, 4, 9, 35})},
+                  .input_shape = {random.between(1, 2), random.pick({1, 1, 3, 4, 9, 35, 70})},
                   .layout = kLayouts[random.between(0, 1)]};
   Extents size;
   Extents field;

@@ -256,10 +256,14 @@ def test_a_matrix_that_scales_flips_and_swaps_axes(mode, border, random):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_bits_do_not_depend_on_the_threads(mode, random):
-    x = random.standard_normal((2, 40, 50, 60), np.float32)
-    matrix = random_matrix(random, x.shape[1:], x.shape[1:])
-    options = {"size": x.shape[1:], "mode": mode}
+@pytest.mark.parametrize(
+    ("shape", "channel_axis"), [((2, 40, 50, 60), None), ((90, 80, 41), -1), ((200, 150, 3), -1)]
+)
+def test_the_bits_do_not_depend_on_the_threads(shape, channel_axis, mode, random):
+    x = random.standard_normal(shape, np.float32)
+    size = shape[:-1] if channel_axis else shape[1:]
+    matrix = random_matrix(random, size, size)
+    options = {"size": size, "mode": mode, "channel_axis": channel_axis}
     for backward in (False, True):
         results = []
         for cores in (1, 7):

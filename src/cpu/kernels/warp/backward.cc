@@ -25,6 +25,12 @@ class GradientStage : public BlockStage {
     return {reinterpret_cast<float*>(&scratch().values), kPitch, channels.size()};
   }
 
+  // With each result's channels together.
+  const float* interleaved_gradients(int64_t sample, Range channels) const {
+    read(copy_, pass().buffers.source, sample, channels, &scratch().values, {channels.size(), 1});
+    return reinterpret_cast<float*>(&scratch().values);
+  }
+
  private:
   Copier copy_;
 };
@@ -41,8 +47,15 @@ class ScatterStage final : public GradientStage {
 
   void run_block(int64_t sample, Range channels) override {
     if (block().is_all_outside && irregular().count == 0) return;
+    std::byte* const plane = pass().array.plane(sample, channels.begin);
+    if (pass().has_many_channels()) {
+      primitives().scatter_channels(windows(), block(), interleaved_gradients(sample, channels),
+                                    channels.size(), plane);
+    } else {
+      primitives().scatter(windows(), block(), gradients_of(sample, channels), plane);
+    }
+    if (irregular().count == 0) return;
     const Gradients gradients = gradients_of(sample, channels);
-    primitives().scatter(windows(), block(), gradients, pass().array.plane(sample, channels.begin));
     for (int index = 0; index < irregular().count; ++index) {
       const int64_t lane = irregular().lanes[index];
       const portable::WarpTaps taps = plain_taps(lane);
@@ -64,12 +77,18 @@ class SlopeStage final : public GradientStage {
     auto& slopes = scratch().slopes;
     const int64_t count = block().count;
     for (List<float>& list : slopes) std::fill_n(list.begin(), round_up(count, kWidestVector), 0);
-    const int64_t group = pass().array.tensor.strides[1] == 1 ? 16 : kPlanesAtOnce;
+    const int64_t group = pass().has_adjacent_channels() ? kMostChannels : kPlanesAtOnce;
     const bool has_slopes = windows().taps > 1 && !block().is_all_outside;
     for (int64_t first = 0; has_slopes && first < channels.end; first += group) {
-      primitives().add_slopes(windows(), block(),
-                              gradients_of(sample, {first, lesser(first + group, channels.end)}),
-                              pass().array.plane(sample, first), slopes[0].data());
+      const Range some{first, lesser(first + group, channels.end)};
+      const std::byte* const plane = pass().array.plane(sample, first);
+      if (pass().has_many_channels()) {
+        primitives().add_channel_slopes(windows(), block(), interleaved_gradients(sample, some),
+                                        some.size(), plane, slopes[0].data());
+      } else {
+        primitives().add_slopes(windows(), block(), gradients_of(sample, some), plane,
+                                slopes[0].data());
+      }
     }
 
     const Strided& result = pass().coordinates.grid_gradient();
@@ -95,9 +114,15 @@ class SlopeStage final : public GradientStage {
 
 void scatter_in_blocks(const Pass& pass, const Blocking& blocking) {
   const int64_t share = ceil_divide(pass.samples.size() * pass.channels(), pass.cores);
+  // Threads that add into the same cache lines would take many times longer than one alone.
+  constexpr int64_t kFloatsOfALine = 16;
+  const int64_t channels =
+      pass.has_adjacent_channels()
+          ? lesser(round_up(share, kFloatsOfALine), lesser(pass.channels(), kMostChannels))
+          : lesser(share, blocking.tile[kChannels]);
   sweep_blocks<ScatterStage>(pass, blocking.target,
                              {blocking.tile[kPlanes], pass.box[0].size(), pass.box[1].size(),
-                              pass.box[2].size(), lesser(share, blocking.tile[kChannels])});
+                              pass.box[2].size(), channels});
 }
 
 void differentiate_in_blocks(const Pass& pass, const Blocking& blocking) {

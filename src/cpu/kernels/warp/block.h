@@ -143,6 +143,11 @@ struct Primitives {
                   std::byte* plane);
   void (*add_slopes)(const Windows& windows, const Block& block, const Gradients& gradients,
                      const std::byte* plane, float* slopes);
+  // The same for many adjacent channels, which are adjacent in `gradients` as well.
+  void (*scatter_channels)(const Windows& windows, const Block& block, const float* gradients,
+                           int64_t channels, std::byte* plane);
+  void (*add_channel_slopes)(const Windows& windows, const Block& block, const float* gradients,
+                             int64_t channels, const std::byte* plane, float* slopes);
   // From those lists to the dense entries of the grid's gradient. False if there may be a NaN.
   bool (*interleave_slopes)(const WarpCoordinates& coordinates, const float* slopes, int64_t count,
                             float* entries);

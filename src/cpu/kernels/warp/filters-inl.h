@@ -173,68 +173,6 @@ bool filter_any(const Windows& windows, const Block& block, const std::byte* pla
   return are_numbers;
 }
 
-// The lanes run along the channels of one result. Its taps of weight 0 are left out.
-template <class Element, int kTaps>
-void filter_channels_by(const Windows& windows, const Block& block, const std::byte* plane,
-                        int64_t channels, float* values) {
-  const auto fill = static_cast<float>(windows.warping.fill);
-  for (int64_t lane = 0; lane < block.count; ++lane, values += channels) {
-    std::array<const Element*, 64> taps;
-    std::array<float, 64> weights;
-    int count = 0;
-    for (int z = 0; z < windows.depth_taps; ++z) {
-      const float layer = windows.first_axis == 0 ? block.weights[0][z][lane] : 1;
-#pragma GCC unroll 2
-      for (int y = 0; y < kTaps; ++y) {
-        const Element* row = reinterpret_cast<const Element*>(plane) +
-                             (block.offsets[lane] + windows.steps[0][z] + windows.steps[1][y]);
-        const float weight = layer * block.weights[1][y][lane];
-#pragma GCC unroll 4
-        for (int x = 0; x < kTaps; ++x) {
-          const float product = weight * block.weights[2][x][lane];
-          taps[count] = row + windows.steps[2][x];
-          weights[count] = product;
-          // A branch, so that the next places need not wait for this weight.
-          if (__builtin_expect_with_probability(product != 0, true, 0.999)) ++count;
-        }
-      }
-    }
-    const float outside = block.has_outside ? block.outside[lane] : 0;
-    const Floats start = splat(outside != 0 ? outside * fill : 0);
-    int64_t at = 0;
-    for (; at + 4 * kStep <= channels; at += 4 * kStep) {
-      Floats sums[4]{start, start, start, start};
-      for (int tap = 0; tap < count; ++tap) {
-#pragma GCC unroll 4
-        for (int part = 0; part < 4; ++part) {
-          sums[part] =
-              hn::MulAdd(load(taps[tap] + at + part * kStep), splat(weights[tap]), sums[part]);
-        }
-      }
-#pragma GCC unroll 4
-      for (int part = 0; part < 4; ++part) store(sums[part], values + at + part * kStep);
-    }
-    for (; at < channels; at += kStep) {
-      const int64_t left = channels - at;
-      Floats sum = start;
-      for (int tap = 0; tap < count; ++tap) {
-        const Floats value =
-            left >= kStep ? load(taps[tap] + at) : load_first(taps[tap] + at, left);
-        sum = hn::MulAdd(value, splat(weights[tap]), sum);
-      }
-      store(sum, values + at);
-    }
-  }
-}
-
-template <class Element>
-void filter_channels(const Windows& windows, const Block& block, const std::byte* plane,
-                     int64_t channels, float* values) {
-  const auto loop =
-      windows.taps == 2 ? filter_channels_by<Element, 2> : filter_channels_by<Element, 4>;
-  loop(windows, block, plane, channels, values);
-}
-
 inline void round_to_bytes(const float* values, int64_t count, std::byte* bytes) {
   for (int64_t at = 0; at < count; at += kStep)
     store(load(values + at), reinterpret_cast<std::uint8_t*>(bytes) + at);

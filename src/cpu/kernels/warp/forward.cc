@@ -46,12 +46,8 @@ class SampleStage final : public BlockStage {
       : BlockStage(pass, target, false),
         target_(target),
         copy_bits_(Copier::of_bits(target, element_bytes())) {
-    const WarpedArray& array = pass.array;
-    const int64_t channels = pass.channels();
-    const int64_t pixel = array.tensor.strides[4];
-    has_adjacent_channels_ = array.tensor.strides[1] == 1;
-    has_many_channels_ = has_adjacent_channels_ && channels >= 8 && is_float(array.dtype);
-    has_pixels_ = has_adjacent_channels_ && channels > 1 && pixel >= channels && pixel <= 4;
+    const int64_t pixel = pass.array.tensor.strides[4];
+    has_pixels_ = pass.has_adjacent_channels() && pixel >= pass.channels() && pixel <= 4;
   }
 
  private:
@@ -64,7 +60,7 @@ class SampleStage final : public BlockStage {
       pick(sample, channels);
     } else if (filter == Warping::Filter::vote) {
       vote(sample, channels);
-    } else if (has_many_channels_) {
+    } else if (pass().has_many_channels()) {
       primitives().filter_channels(windows(), block(), plane, channels.size(), values());
       write_sums({channels.size(), 1}, sample, channels);
     } else {
@@ -103,7 +99,7 @@ class SampleStage final : public BlockStage {
   }
 
   void pick(int64_t sample, Range channels) {
-    const bool interleaves = has_adjacent_channels_ && channels.size() > 1;
+    const bool interleaves = pass().has_adjacent_channels() && channels.size() > 1;
     const auto [to, packing, is_staged] =
         way_to(sample, channels, interleaves, pass().work.dtype, elements());
     const int64_t together = packing.position_stride;
@@ -217,8 +213,6 @@ class SampleStage final : public BlockStage {
 
   Target target_;
   Copier copy_bits_;
-  bool has_adjacent_channels_;
-  bool has_many_channels_;
   bool has_pixels_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "cpu/engine/driver.h"
 #include "cpu/kernels/warp/block.h"
+#include "ops/elements.h"
 
 namespace tilefold::cpu::warp {
 
@@ -29,6 +30,11 @@ struct Pass {
   int64_t cores;
 
   int64_t channels() const { return work.source_channels; }
+  bool has_adjacent_channels() const { return array.tensor.strides[1] == 1; }
+  // Then lanes run along the channels.
+  bool has_many_channels() const {
+    return has_adjacent_channels() && channels() >= 8 && is_float(array.dtype);
+  }
 };
 
 // What `blocks` has planned. A tile has the axes (samples, depth, height, width, channels).

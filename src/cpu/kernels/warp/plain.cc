@@ -74,9 +74,9 @@ void clear_planes(const WarpedArray& array, int64_t sample, Range channels) {
       std::memset(array.plane(sample, channel), 0, volume_of(held) * bytes);
     return;
   }
-  // One of the two is adjacent in most tensors.
+  // The channels, the columns or both are adjacent in most tensors.
   const int64_t channels_at_once = strides[1] == 1 ? channels.size() : 1;
-  const int64_t columns_at_once = strides[1] != 1 && strides[4] == 1 ? array.held[2].size() : 1;
+  const int64_t columns_at_once = strides[4] == channels_at_once ? held[2].size() : 1;
   for (int64_t channel = channels.begin; channel < channels.end; channel += channels_at_once) {
     for (int64_t z = 0; z < array.held[0].size(); ++z) {
       for (int64_t y = 0; y < array.held[1].size(); ++y) {

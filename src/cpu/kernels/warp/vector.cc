@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/warp/vector.cc"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/warp/channels-inl.h"
 #include "cpu/kernels/warp/gradients-inl.h"
 #include "cpu/kernels/warp/pixels-inl.h"
 #include "cpu/kernels/warp/votes-inl.h"
@@ -33,6 +34,8 @@ warp::Primitives warp_primitives(DType dtype) {
                               .round_to_bytes = round_to_bytes,
                               .scatter = scatter_any,
                               .add_slopes = add_any_slopes,
+                              .scatter_channels = scatter_channels,
+                              .add_channel_slopes = add_channel_slopes,
                               .interleave_slopes = interleave_any_slopes,
                               .sharpen = sharpen};
   const auto add_filters = [&]<class Element>(Element) {

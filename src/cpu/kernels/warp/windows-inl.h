@@ -195,6 +195,35 @@ HWY_NOINLINE Words fold_windows(const Windows& windows, int axis, int64_t at, Bl
   return first;
 }
 
+// The same for a constant border around a whole axis of `length` elements, where the taps that
+// are outside are only dropped. It has the same bits, and small arrays need it for most vectors.
+template <int kTaps, bool kSlopes>
+HWY_INLINE Words cut_windows(const Split& given, int64_t length, bool is_spline, int axis,
+                             int64_t at, Block& block) {
+  const Tag<float> floats;
+  const Words first = hn::Clamp(given.whole, splat(0), splat(static_cast<int32_t>(length - kTaps)));
+  Floats values[kTaps];
+  weigh(given.fraction, is_spline, values);
+  auto is_all_fill = hn::FirstN(floats, kStep);
+  Floats outside = splat(0.F);
+  Words places[kTaps];
+#pragma GCC unroll 4
+  for (int tap = 0; tap < kTaps; ++tap) {
+    places[tap] = given.whole - first + splat(tap);
+    const auto is_fill = hn::RebindMask(
+        floats, hn::Or(hn::Lt(places[tap], splat(0)), hn::Gt(places[tap], splat(kTaps - 1))));
+    is_all_fill = hn::And(is_all_fill, is_fill);
+    outside = outside + hn::IfThenElseZero(is_fill, values[tap]);
+  }
+  store_folded(values, places, at, block.weights[axis]);
+  if constexpr (kSlopes) {
+    differentiate(given.fraction, values);
+    store_folded(values, places, at, block.slopes[axis]);
+  }
+  add_outside(outside, is_all_fill, at, block);
+  return first;
+}
+
 template <int kTaps, bool kSlopes>
 void find_windows_along(const Windows& windows, int axis, Block& block) {
   const Tag<int32_t> words;
@@ -203,14 +232,13 @@ void find_windows_along(const Windows& windows, int axis, Block& block) {
   const Range domain = windows.array.domain[axis];
   const bool is_spline = warping.filter == Warping::Filter::spline;
   const bool is_constant = warping.border == Border::constant;
+  const bool is_cut = is_constant && held == domain && held.size() >= kTaps;
   const bool has_grid = warping.has_grid;
   const bool is_first = axis == windows.first_axis;
   // On the first element itself, the border rule already decides a slope, and a mirrored half.
   const bool first_is_special = !is_constant && (kSlopes || kTaps == 1);
   const Words before = splat(first_is_special ? 0 : -1);
   const Words after = splat(static_cast<int32_t>(held.size() - kTaps + 1));
-  const Words before_domain = splat(static_cast<int32_t>(domain.begin - held.begin - kTaps));
-  const Words after_domain = splat(static_cast<int32_t>(domain.end - held.begin));
   const Words origin = splat(static_cast<int32_t>(held.begin + (kTaps == 4 ? 1 : 0)));
   const Words stride = splat(static_cast<int32_t>(windows.array.tensor.strides[2 + axis]));
   const double* coordinates = block.coordinates[axis].data();
@@ -231,15 +259,9 @@ void find_windows_along(const Windows& windows, int axis, Block& block) {
 #pragma GCC unroll 4
         for (int tap = 0; tap < kTaps; ++tap) store(values[tap], slope_lists + tap * kPitch + at);
       }
-    } else if (is_constant && hn::AllFalse(words, hn::And(hn::Gt(first, before_domain),
-                                                          hn::Lt(first, after_domain)))) {
-      first = splat(0);
-#pragma GCC unroll 4
-      for (int tap = 0; tap < kTaps; ++tap) {
-        store(splat(0.F), weight_lists + tap * kPitch + at);
-        if constexpr (kSlopes) store(splat(0.F), slope_lists + tap * kPitch + at);
-      }
-      add_outside(splat(1.F), hn::Eq(splat(1.F), splat(1.F)), at, block);
+    } else if (is_cut) {
+      first =
+          cut_windows<kTaps, kSlopes>({first, fraction}, held.size(), is_spline, axis, at, block);
     } else {
       first = fold_windows<kTaps>(windows, axis, at, block);
     }
