@@ -18,6 +18,9 @@ using WarpBox = std::array<Range, kMaxSpatialAxes>;
 
 inline constexpr double kWarpCubicCoefficient = -0.75;
 
+// Whether a warp to this type has its weights in float64, and its coordinates unrounded.
+bool is_wide(const Warping& warping, DType dtype);
+
 // For the types that a weighted sum takes. Integers are rounded and saturated.
 double read_real(const std::byte* element, DType dtype);
 void write_real(double value, std::byte* element, DType dtype);

@@ -74,6 +74,11 @@ FilterWeights filter_weights(WarpFilter filter, double t) {
 
 }  // namespace
 
+bool is_wide(const Warping& warping, DType dtype) {
+  const bool is_sum = warping.taps() > 1 && warping.filter != WarpFilter::vote;
+  return (is_sum ? sum_dtype(dtype) : dtype) == DType::float64;
+}
+
 double read_real(const std::byte* element, DType dtype) {
   return with_summed_type(dtype, [&]<class Element>(Element) -> double {
     return widen(read<Element>(element, false));
@@ -133,8 +138,7 @@ void WarpTaps::locate(int axis, double coordinate) {
   const FoldedCoordinate folded = fold_coordinate(coordinate, warping_, domain);
   auto whole = static_cast<int64_t>(std::floor(folded.value));
   double fraction = folded.value - real(whole);
-  const bool is_sum = count > 1 && warping_.filter != WarpFilter::vote;
-  if ((is_sum ? sum_dtype(result_dtype_) : result_dtype_) != DType::float64) {
+  if (!is_wide(warping_, result_dtype_)) {
     // To a multiple of 2^-24, as in the vector kernel, so that both see the same halves.
     constexpr double kRounder = 0x1p28;
     fraction = fraction + kRounder - kRounder;

@@ -44,8 +44,8 @@ Problem draw_warp(Random& random) {
   } else {
     const Mode mode = random.pick({Mode::nearest, Mode::linear, Mode::cubic, Mode::spline});
     problem.op = Warp{size, mode, border, 2.0, operands};
-    problem.dtype =
-        random.pick({float32, float32, float16, bfloat16, uint8, uint8, int8, int16, uint16});
+    problem.dtype = random.pick(
+        {float32, float32, float64, float16, bfloat16, uint8, uint8, int8, int16, uint16, int32});
   }
   if (problem.dtype == float32 && random.one_in(2)) problem.direction = Direction::backward;
   return problem;
@@ -105,9 +105,10 @@ void expect_the_plain_bodys_results(const Problem& problem, int seed, Matrices k
                                     Random& random) {
   SCOPED_TRACE(notation(problem));
   const auto expected = run_warp(make_plan(problem, {}, "general"), seed, kind, random);
-  const bool is_narrow = size_of(problem.dtype) < 4;
+  const int bytes = size_of(problem.dtype);
+  const double precision = bytes < 4 ? 8e-3 : bytes == 4 ? 2e-5 : 1e-12;
   const double largest = std::max(std::ranges::max(expected), -std::ranges::min(expected));
-  const double allowed = is_floating(problem.dtype) ? (largest + 4) * (is_narrow ? 8e-3 : 2e-5) : 0;
+  const double allowed = is_floating(problem.dtype) ? (largest + 4) * precision : 0;
   for (const Plan& plan : every_plan(problem)) {
     const auto results = run_warp(plan, seed, kind, random);
     int64_t rounded_otherwise = 0;
@@ -131,7 +132,8 @@ Problem draw_picture_warp(Random& random) {
       .op = Warp{size, random.pick({Mode::nearest, Mode::linear, Mode::cubic}), border,
                  random.pick({0.0, 2.0})},
       .input_shape = is_volume ? Shape{1, channels, 9, 14, 45} : Shape{1, channels, 23, 45},
-      .dtype = random.pick({float32, float16, bfloat16, uint8, uint8, int8, int16, uint16}),
+      .dtype = random.pick(
+          {float32, float64, float16, bfloat16, uint8, uint8, int8, int16, uint16, int32}),
       .layout = random.one_in(4) ? Layout::channels_first : Layout::channels_last};
   if (!is_floating(problem.dtype) && random.one_in(4)) problem.op = WarpLabels{size, border, 2.0};
   return problem;

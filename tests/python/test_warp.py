@@ -64,6 +64,8 @@ def test_every_mode_and_border_on_both_templates(mode, border, random):
         x, matrix = random.standard_normal(shape), random_matrix(random, shape, size)
         expected = expected_of(x, coordinates(matrix, size), mode, border, 2.5)
         assert_allclose(tilefold.warp(x, matrix, size, mode, border, 2.5), expected, atol=1e-11)
+        plain = generally(x, matrix, size, mode=mode, border=border, fill=2.5)
+        assert_allclose(plain, expected, atol=1e-11)
         x = x.astype(np.float32)
         assert_allclose(tilefold.warp(x, matrix, size, mode, border, 2.5), expected, atol=5e-6)
         plain = generally(x, matrix, size, mode=mode, border=border, fill=2.5)
@@ -241,7 +243,8 @@ def test_planes_past_2_to_the_31_elements():
 @pytest.mark.parametrize("mode", MODES[:3])
 def test_a_matrix_that_scales_flips_and_swaps_axes(mode, border, random):
     """These are large enough to run as a resize. A tiny shear keeps the same matrix from that."""
-    for shape, size, dtype in [((30, 41, 52), (64, 65, 66), "f4"), ((300, 200), (520, 510), "i2")]:
+    volume, image = ((30, 41, 52), (64, 65, 66)), ((300, 200), (520, 510))
+    for (shape, size), dtype in [(volume, "f4"), (image, "i2"), (image, "f8"), (image, "i4")]:
         x, axes = random.uniform(-99, 99, (2, *shape)).astype(dtype), len(shape)
         for cover, fill in ((0.7, 7), (1.0, 0), (1.1, 7), (1.2, 0), (4.0, 0), (3.0, 7)):
             order, signs = random.permutation(axes), random.choice([-1, 1], axes)
@@ -250,9 +253,9 @@ def test_a_matrix_that_scales_flips_and_swaps_axes(mode, border, random):
             matrix = np.c_[linear, (np.array(shape) - 1) / 2 - linear @ (np.array(size) - 1) / 2]
             expected = tilefold.warp(x, matrix + (matrix == 0) * 1e-200, size, mode, border, fill)
             result = tilefold.warp(x, matrix, size, mode, border, fill)
-            allowed = 0 if mode == "nearest" else 1e-4 if dtype == "f4" else 1
+            allowed = 0 if mode == "nearest" else {"f4": 1e-4, "f8": 1e-10}.get(dtype, 1)
             assert np.abs(result - expected).max() <= allowed
-            assert dtype == "f4" or (result != expected).mean() < 0.01
+            assert x.dtype.kind == "f" or (result != expected).mean() < 0.01
 
 
 @pytest.mark.parametrize("mode", MODES)

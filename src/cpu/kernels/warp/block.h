@@ -74,6 +74,7 @@ struct Windows {
   int taps;
   int depth_taps;  // 1 for an image.
   bool has_slopes;
+  bool is_wide;  // Then a block has only its coordinates, for `filter_wide`.
   // From a window's first tap to each, in elements. On an axis shorter than a window, the last
   // element repeats, with a weight of 0.
   std::array<std::array<int64_t, 4>, 3> steps{};
@@ -131,6 +132,9 @@ struct Primitives {
   // For many adjacent channels of floats. So are they in `values`.
   void (*filter_channels)(const Windows& windows, const Block& block, const std::byte* plane,
                           int64_t channels, float* values) = nullptr;
+  // From the coordinates, in float64, to a `List` for each channel.
+  void (*filter_wide)(const Windows& windows, const Block& block, const std::byte* plane,
+                      int64_t channels, double* sums) = nullptr;
   // Whether 16 bytes can be loaded from every tap without passing the end of its plane.
   bool (*has_room)(const Windows& windows, const Block& block);
   // One channel, in its own type. It lists the results that it cannot decide.

@@ -27,6 +27,7 @@ Windows::Windows(const Work& work, const WarpedArray& its_array, bool with_slope
       taps(warping.taps()),
       depth_taps(first_axis == 0 ? taps : 1),
       has_slopes(with_slopes),
+      is_wide(portable::is_wide(warping, work.dtype)),
       is_adjacent(array.tensor.strides[4] == 1 && array.held[2].size() >= taps) {
   for (int axis = first_axis; axis < kMaxSpatialAxes; ++axis) {
     for (int tap = 0; tap < taps; ++tap)
@@ -79,7 +80,8 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
   const bool is_flat = windows_.first_axis == 1 && !has_grid;
   const double blocks_ahead = is_flat ? 2 : 1;
   const bool fetches_results = is_flat && volume_of(pass_.box) > kCachedBytes / position_bytes;
-  const bool may_be_plain = !has_grid && !windows_.warping.has_displacement() && matrix.is_affine();
+  const bool may_be_plain =
+      !has_grid && !windows_.is_wide && !windows_.warping.has_displacement() && matrix.is_affine();
   scratch_->field.columns = {};
   start(sample, channels);
   Block& block = scratch_->block;
@@ -105,7 +107,7 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
     unlisted_ = is_plain ? &matrix : nullptr;
     if (!is_plain) {
       has_grid ? find_grid_coordinates(sample) : find_coordinates(sample, matrix);
-      primitives_.find_windows(windows_, block);
+      if (!windows_.is_wide) primitives_.find_windows(windows_, block);
     }
     run_block(sample, channels);
     first = next;

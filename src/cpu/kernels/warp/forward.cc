@@ -54,7 +54,12 @@ class SampleStage final : public BlockStage {
   void run_block(int64_t sample, Range channels) override {
     const Warping::Filter filter = windows().warping.filter;
     const std::byte* plane = pass().array.plane(sample, channels.begin);
-    if (block().is_all_outside) {
+    if (windows().is_wide) {
+      primitives().filter_wide(windows(), block(), plane, channels.size(),
+                               reinterpret_cast<double*>(elements()));
+      write_result(Copier::narrowing(target_, pass().work.dtype), elements(), kLists, sample,
+                   channels);
+    } else if (block().is_all_outside) {
       fill(sample, channels);
     } else if (filter == Warping::Filter::nearest) {
       pick(sample, channels);

@@ -96,6 +96,8 @@ bool Separable::may_serve(const Work& work) {
   constexpr int64_t kLeastResults = int64_t{1} << 18;
   using enum Warping::Filter;
   const auto& warping = std::get<Warping>(work.kind);
+  // The maps pick the nearest as the blocks do in float32.
+  if (warping.filter == nearest && work.dtype == DType::float64) return false;
   return work.direction == Direction::forward && !warping.has_grid && !warping.has_displacement() &&
          (work.batch == 1 || !warping.batched_matrix) && warping.filter != spline &&
          warping.filter != vote && product(work.result_size) >= kLeastResults;

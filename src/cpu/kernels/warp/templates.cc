@@ -113,9 +113,7 @@ double taps_of(const Work& work) {
 std::optional<Declined> why_not_blocks(const Work& work, Target target) {
   const auto& warping = std::get<Warping>(work.kind);
   if (target == Target::scalar) return decline("needs vectors");
-  const bool is_sum = warping.taps() > 1 && warping.filter != Warping::Filter::vote;
-  if ((is_sum ? sum_dtype(work.dtype) : work.dtype) == DType::float64)
-    return decline("works in float32, which is too coarse for {}", name_of(work.dtype));
+  if (warping.has_grid && work.dtype == DType::float64) return decline("takes no grid of float64");
   if (work.direction == Direction::backward && work.dtype != DType::float32)
     return decline("takes gradients only in float32");
   if (work.source_elements() == 0 || work.result_elements() == 0)

@@ -12,6 +12,7 @@
 #include "cpu/kernels/warp/gradients-inl.h"
 #include "cpu/kernels/warp/pixels-inl.h"
 #include "cpu/kernels/warp/votes-inl.h"
+#include "cpu/kernels/warp/wide-inl.h"
 #include "cpu/kernels/warp/windows-inl.h"
 
 #if TILEFOLD_VECTORS
@@ -51,6 +52,8 @@ warp::Primitives warp_primitives(DType dtype) {
   if (dtype == DType::uint16) add_filters(std::uint16_t{});
   if (dtype == DType::int8) add_filters(std::int8_t{});
   if (dtype == DType::uint8) add_filters(std::uint8_t{});
+  if (dtype == DType::float64) primitives.filter_wide = filter_wide<double>;
+  if (dtype == DType::int32) primitives.filter_wide = filter_wide<int32_t>;
   return primitives;
 }
 

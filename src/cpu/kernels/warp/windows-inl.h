@@ -38,25 +38,27 @@ HWY_INLINE Split split(Doubles lower, Doubles upper, Words origin, bool halves_t
           hn::Mul(hn::ConvertTo(Tag<float>(), fraction), splat(0x1p-24F))};
 }
 
-template <int kTaps>
-HWY_INLINE void weigh(Floats t, bool is_spline, Floats (&weights)[kTaps]) {
-  constexpr auto kA = static_cast<float>(portable::kWarpCubicCoefficient);
-  const Floats s = hn::Sub(splat(1.F), t);
+template <int kTaps, class Reals>
+HWY_INLINE void weigh(Reals t, bool is_spline, Reals (&weights)[kTaps]) {
+  constexpr double kA = portable::kWarpCubicCoefficient;
+  const auto all = [](double value)
+                       HWY_ATTR { return splat(static_cast<hn::TFromV<Reals>>(value)); };
+  const Reals s = hn::Sub(all(1), t);
   if constexpr (kTaps == 1) {
-    weights[0] = splat(1.F);
+    weights[0] = all(1);
   } else if constexpr (kTaps == 2) {
     weights[0] = s;
     weights[1] = t;
   } else if (is_spline) {
-    weights[0] = s * s * (s * splat(1.F / 6));
-    weights[1] = hn::MulAdd(t * t, hn::MulAdd(t, splat(0.5F), splat(-1.F)), splat(2.F / 3));
-    weights[2] = hn::MulAdd(s * s, hn::MulAdd(s, splat(0.5F), splat(-1.F)), splat(2.F / 3));
-    weights[3] = t * t * (t * splat(1.F / 6));
+    weights[0] = s * s * (s * all(1.0 / 6));
+    weights[1] = hn::MulAdd(t * t, hn::MulAdd(t, all(0.5), all(-1)), all(2.0 / 3));
+    weights[2] = hn::MulAdd(s * s, hn::MulAdd(s, all(0.5), all(-1)), all(2.0 / 3));
+    weights[3] = t * t * (t * all(1.0 / 6));
   } else {
-    const Floats both = s * t * splat(kA);
+    const Reals both = s * t * all(kA);
     weights[0] = both * s;
-    weights[1] = s * hn::MulAdd(t, hn::MulAdd(t, splat(-kA - 2), splat(1.F)), splat(1.F));
-    weights[2] = t * hn::MulAdd(s, hn::MulAdd(s, splat(-kA - 2), splat(1.F)), splat(1.F));
+    weights[1] = s * hn::MulAdd(t, hn::MulAdd(t, all(-kA - 2), all(1)), all(1));
+    weights[2] = t * hn::MulAdd(s, hn::MulAdd(s, all(-kA - 2), all(1)), all(1));
     weights[3] = both * t;
   }
 }
