@@ -2,6 +2,7 @@
 
 import pickle
 import zlib
+from functools import partial
 
 import cv2
 import ml_dtypes
@@ -113,6 +114,16 @@ def test_nearest_copies_any_type(dtype, random):
     turned = tilefold.warp(x, [[0, 1, 0], [-1, 0, 14]], (16, 12), "nearest", fill=1)
     assert_array_equal(turned[:15], np.rot90(x))
     assert_array_equal(turned[15], np.ones(12, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "int16", "int32"])
+def test_a_scan_in_fortran_order_has_the_same_bits(dtype, random):
+    x = random.uniform(0, 5, (21, 30, 47)).astype(dtype)
+    matrix = random_matrix(random, x.shape, (20, 24, 64))
+    calls = [partial(tilefold.warp, mode=mode) for mode in MODES]
+    for call in calls + [tilefold.warp_labels] * (x.dtype.kind != "f"):
+        expected = call(x, matrix, (20, 24, 64))
+        assert_array_equal(call(np.asfortranarray(x), matrix, (20, 24, 64)), expected)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -172,11 +172,15 @@ inline bool has_room(const Windows& windows, const Block& block) {
   return hn::AllTrue(words, hn::Lt(most, splat(static_cast<int32_t>(windows.roomy_end))));
 }
 
-// Whether `fetch_row` can take a row of a window in one load. It loads two single bytes as a word,
-// which takes no shuffle.
+// The axis along which one load takes a window's taps.
+enum class Along : std::uint8_t { none, width, depth };
+
 template <class Element>
-HWY_INLINE bool takes_rows_whole(const Windows& windows, const Block& block) {
-  return windows.is_adjacent && (windows.taps * sizeof(Element) > 2 || has_room(windows, block));
+HWY_INLINE Along adjacent_axis(const Windows& windows, const Block& block) {
+  // Two single bytes are loaded as a word, which takes no shuffle.
+  if (windows.taps * sizeof(Element) == 2 && !has_room(windows, block)) return Along::none;
+  if (windows.is_adjacent) return Along::width;
+  return windows.taps == 2 && windows.steps[0][1] == 1 ? Along::depth : Along::none;
 }
 
 // Asks for the lines that a later block will read in place of this vector's windows.
@@ -270,6 +274,24 @@ HWY_INLINE void fetch_row(const Windows& windows, const std::byte* row, const in
       taps[2] = element_of<Element, 2>(words);
       taps[3] = element_of<Element, 3>(words);
     }
+  }
+}
+
+// The 4 or 8 taps of each lane's linear window, in row-major order.
+template <class Element, Along kAlong, int kCorners>
+HWY_INLINE void fetch_corners(const Windows& windows, const std::byte* plane, const int32_t* at,
+                              Words* corners) {
+  constexpr bool kDeep = kAlong == Along::depth;
+  const auto& steps = windows.steps;
+#pragma GCC unroll 4
+  for (int row = 0; row < kCorners / 2; ++row) {
+    const int64_t step =
+        kDeep ? steps[1][row / 2] + steps[2][row % 2] : steps[0][row / 2] + steps[1][row % 2];
+    Words pair[2];
+    fetch_row<Element, 2, kAlong != Along::none>(windows, plane + step * int64_t{sizeof(Element)},
+                                                 at, pair);
+    corners[kDeep ? row : 2 * row] = pair[0];
+    corners[kDeep ? row + 4 : 2 * row + 1] = pair[1];
   }
 }
 

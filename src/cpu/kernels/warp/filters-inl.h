@@ -61,9 +61,10 @@ HWY_INLINE Floats with_fill(Floats sum, Floats fill, const Block& block, int64_t
   return block.has_outside ? with_fill(sum, fill, load(&block.outside[at])) : sum;
 }
 
-template <class Element, int kTaps, bool kAdjacent>
+template <class Element, int kTaps, Along kAlong>
 bool filter(const Windows& windows, const Block& block, const std::byte* plane,
             const warp::Destination& to) {
+  constexpr bool kAdjacent = kAlong == Along::width;
   // Four adjacent floats are summed as they lie, and transposed once at the end.
   constexpr bool kInQuads = kAdjacent && kTaps * sizeof(Element) == 16;
   const Floats fill = splat(static_cast<float>(windows.warping.fill));
@@ -75,7 +76,10 @@ bool filter(const Windows& windows, const Block& block, const std::byte* plane,
     Floats columns[kTaps];
 #pragma GCC unroll 4
     for (int x = 0; x < kTaps; ++x) columns[x] = splat(0.F);
-    for (int z = 0; z < windows.depth_taps; ++z) {
+    Words corners[8];
+    if constexpr (kAlong == Along::depth)
+      fetch_corners<Element, kAlong, 8>(windows, plane, &block.offsets[at], corners);
+    for (int z = 0; z < (kAlong == Along::depth ? 2 : windows.depth_taps); ++z) {
       const Floats layer = layer_weight(windows, block, z, at);
       const std::byte* const layer_start = plane + windows.steps[0][z] * int64_t{sizeof(Element)};
 #pragma GCC unroll 2
@@ -90,7 +94,12 @@ bool filter(const Windows& windows, const Block& block, const std::byte* plane,
           columns[3] = hn::MulAdd(fetch_quads(from, 3), hn::Broadcast<3>(weight), columns[3]);
         } else {
           Words taps[kTaps];
-          fetch_row<Element, kTaps, kAdjacent>(windows, row, &block.offsets[at], taps);
+          if constexpr (kAlong == Along::depth) {
+            taps[0] = corners[4 * z + 2 * y];
+            taps[1] = corners[4 * z + 2 * y + 1];
+          } else {
+            fetch_row<Element, kTaps, kAdjacent>(windows, row, &block.offsets[at], taps);
+          }
 #pragma GCC unroll 4
           for (int x = 0; x < kTaps; ++x)
             columns[x] = hn::MulAdd(as_floats<Element>(taps[x]), weight, columns[x]);
@@ -155,10 +164,13 @@ bool filter_any(const Windows& windows, const Block& block, const std::byte* pla
                 int64_t channels, const warp::Destination& to) {
   constexpr bool kIsFloat = std::is_same_v<Element, float>;
   const bool in_pairs = kIsFloat && windows.taps == 2 && windows.is_adjacent;
-  const bool is_whole = takes_rows_whole<Element>(windows, block);
-  const auto loop = windows.taps == 2
-                        ? (is_whole ? filter<Element, 2, !kIsFloat> : filter<Element, 2, false>)
-                        : (is_whole ? filter<Element, 4, true> : filter<Element, 4, false>);
+  using enum Along;
+  constexpr std::array kLinear{filter<Element, 2, none>, filter < Element, 2,
+                               kIsFloat ? none : width >, filter<Element, 2, depth>};
+  const Along along = adjacent_axis<Element>(windows, block);
+  const auto loop = windows.taps == 2 ? kLinear[static_cast<size_t>(along)]
+                    : along == width  ? filter<Element, 4, width>
+                                      : filter<Element, 4, none>;
   const auto pairs = windows.first_axis == 0 ? filter_pairs<4> : filter_pairs<2>;
   const int64_t next_channel = windows.array.tensor.strides[1] * int64_t{sizeof(Element)};
   const int64_t group = in_pairs ? warp::kPlanesAtOnce : 1;

@@ -210,6 +210,8 @@ void Spline::filter_axis(int axis, bool is_adjoint) {
   const auto fill = static_cast<Real>(pass_.coordinates.warping().fill);
   const int64_t step = buffer_.strides[2 + axis];
   const WarpedArray& input = pass_.array;
+  // In Fortran order, a row shares its cache lines with the same row of the next layers.
+  const bool goes_by_depth = axis == 2 && std::abs(input.tensor.strides[2]) == 1;
 
   parallel_for(pass_.channels() * count, pass_.cores, pass_.options, [&](Range tasks) {
     constexpr int64_t kSlack = 32;  // For aligning it, and for a last vector.
@@ -219,7 +221,11 @@ void Spline::filter_axis(int axis, bool is_adjoint) {
     Real* const inside = line + (inputs.begin - held[axis].begin + reach_) * kColumns;
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       const int64_t channel = task / count;
-      const Sizes index = index_in(lines, task % count);
+      Sizes index = index_in(lines, task % count);
+      if (goes_by_depth) {
+        const int64_t layers = lines[0].size();
+        index = {lines[0].begin + task % count % layers, lines[1].begin + task % count / layers, 0};
+      }
       const auto stored_at = [&](int64_t along) {
         Sizes place{index[0] - stored_[0].begin, index[1] - stored_[1].begin, index[2] * kColumns};
         place[axis] = along - stored_[axis].begin;
@@ -260,7 +266,7 @@ void Spline::filter_axis(int axis, bool is_adjoint) {
         const std::byte* const row = input_row();
         for (int64_t at = 0; at < inputs.size() * bytes; at += 64)
           prefetch_near(row, 2 * input.tensor.strides[3] * bytes + at);
-        coefficients.prefetch(2 * buffer_.strides[3]);
+        coefficients.prefetch(2 * buffer_.strides[goes_by_depth ? 2 : 3]);
       } else {
         unfiltered.prefetch(kColumns);
       }

@@ -65,7 +65,7 @@ HWY_NOINLINE Election elect(const Windows& windows, const Block& block, int64_t 
 }
 
 // `Label` is signed, whatever the array's type. Of 8 bytes, it decides only what fits in 4.
-template <class Label, int kCorners, bool kAdjacent>
+template <class Label, int kCorners, Along kAlong>
 void vote(const Windows& windows, const Block& block, const std::byte* plane, std::byte* results,
           warp::Lanes& undecided) {
   const Tag<int32_t> words;
@@ -78,24 +78,17 @@ void vote(const Windows& windows, const Block& block, const std::byte* plane, st
     fetch_ahead<kSize>(windows, block, plane, at);
     Words labels[kCorners + 1];
     Words too_wide = splat(0);
-#pragma GCC unroll 4
-    for (int row = 0; row < kCorners / 2; ++row) {
-      const std::byte* start =
-          plane + (windows.steps[0][row / 2] + windows.steps[1][row % 2]) * kSize;
-      Words taps[2];
-      if constexpr (kSize == 8) {
-#pragma GCC unroll 2
-        for (int x = 0; x < 2; ++x) {
-          const WordPair pair =
-              fetch_pair(Places<kSize>{start + windows.steps[2][x] * kSize, &block.offsets[at]});
-          taps[x] = pair.low;
-          too_wide = hn::Or(too_wide, hn::Xor(pair.high, hn::ShiftRight<31>(pair.low)));
-        }
-      } else {
-        fetch_row<Label, 2, kAdjacent>(windows, start, &block.offsets[at], taps);
+    if constexpr (kSize == 8) {
+#pragma GCC unroll 8
+      for (int corner = 0; corner < kCorners; ++corner) {
+        const int64_t step = windows.steps[0][corner / 4] + windows.steps[1][corner / 2 % 2] +
+                             windows.steps[2][corner % 2];
+        const WordPair pair = fetch_pair(Places<kSize>{plane + step * kSize, &block.offsets[at]});
+        labels[corner] = pair.low;
+        too_wide = hn::Or(too_wide, hn::Xor(pair.high, hn::ShiftRight<31>(pair.low)));
       }
-      labels[2 * row] = taps[0];
-      labels[2 * row + 1] = taps[1];
+    } else {
+      fetch_corners<Label, kAlong, kCorners>(windows, plane, &block.offsets[at], labels);
     }
     Words differences = too_wide;
 #pragma GCC unroll 8
@@ -120,11 +113,14 @@ void vote(const Windows& windows, const Block& block, const std::byte* plane, st
 template <class Label>
 void vote_any(const Windows& windows, const Block& block, const std::byte* plane,
               std::byte* results, warp::Lanes& undecided) {
-  constexpr bool kPairs = sizeof(Label) < 8;
-  const bool is_whole = takes_rows_whole<Label>(windows, block);
-  const auto loop = windows.first_axis == 0
-                        ? (is_whole ? vote<Label, 8, kPairs> : vote<Label, 8, false>)
-                        : (is_whole ? vote<Label, 4, kPairs> : vote<Label, 4, false>);
+  using enum Along;
+  auto loop = windows.first_axis == 0 ? vote<Label, 8, none> : vote<Label, 4, none>;
+  if constexpr (sizeof(Label) < 8) {
+    const Along along = adjacent_axis<Label>(windows, block);
+    if (along == width)
+      loop = windows.first_axis == 0 ? vote<Label, 8, width> : vote<Label, 4, width>;
+    if (along == depth) loop = vote<Label, 8, depth>;
+  }
   loop(windows, block, plane, results, undecided);
 }
 
