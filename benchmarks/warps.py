@@ -58,10 +58,18 @@ def regions(count: int, side: int = SIDE) -> Any:
 def volumes() -> Iterator[Row]:
     matrix = volume_matrix()
     sample = by_pytorch(matrix)
-    for dtype, tolerance in (("float32", 0.1), ("int16", 0.6)):
-        x = RANDOM.uniform(-1000, 1000, (SIDE,) * 3).astype(dtype)
-        ours, floats = partial(tilefold.warp, x, matrix, SIZE), torch.tensor(x).float()
-        yield Row(f"linear, {dtype}", ours, "F.grid_sample", partial(sample, floats), tolerance)
+    values = RANDOM.uniform(-1000, 1000, (SIDE,) * 3)
+    for name, x, tolerance in [
+        ("float32", values.astype("f4"), 0.1),
+        ("float32 in Fortran order", values.astype("f4", order="F"), 0.1),
+        ("int16", values.astype("i2"), 0.6),
+    ]:
+        ours, floats = partial(tilefold.warp, x, matrix, SIZE), torch.tensor(x).float().contiguous()
+        yield Row(f"linear, {name}", ours, "F.grid_sample", partial(sample, floats), tolerance)
+    theirs = partial(ndimage.affine_transform, values, matrix, output_shape=SIZE, order=1)
+    yield Row(
+        "linear, float64", partial(tilefold.warp, values, matrix, SIZE), "SciPy", theirs, 1e-9
+    )
 
 
 def splines() -> Iterator[Row]:
@@ -91,29 +99,37 @@ def labels() -> Iterator[Row]:
     yield Row("1,000 labels", thousand, "ours of 16", sixteen, None)
 
 
+def image_row(
+    job: str, image: Any, size: tuple[int, int], mode: Any = "linear", tilt: float = 0
+) -> Row:
+    shape = image.shape[:2]
+    turn = Rotation.from_euler("z", 20, degrees=True).as_matrix()[:2, :2] * 0.9 * shape[0] / size[0]
+    shift = np.divide(shape, 2) - turn @ np.divide(size, 2)
+    matrix = np.r_[np.c_[turn, shift], [[tilt / size[0], tilt / 2 / size[1], 1]]]
+    swapped = matrix[[1, 0, 2]][:, [1, 0, 2]]
+    theirs = partial(
+        cv2.warpPerspective if tilt else cv2.warpAffine,
+        image,
+        swapped if tilt else swapped[:2],
+        size[::-1],
+        flags=getattr(cv2, f"INTER_{mode.upper()}") | cv2.WARP_INVERSE_MAP,
+    )
+    channel_axis = -1 if image.ndim == 3 else None
+    ours = partial(tilefold.warp, image, matrix, size, mode, channel_axis=channel_axis)
+    return Row(f"{job} to {size[0]}x{size[1]}", ours, "OpenCV", theirs, 1)
+
+
 def images() -> Iterator[Row]:
-    for shape, size in [
-        ((375, 500), (224, 224)),
-        ((512, 512), (512, 512)),
-        ((720, 1280), (720, 1280)),
-        ((1080, 1920), (1080, 1920)),
-    ]:
+    sizes = [(512, 512), (720, 1280), (1080, 1920)]
+    for shape, size in [((375, 500), (224, 224)), *zip(sizes, sizes, strict=True)]:
         image = RANDOM.integers(0, 256, (*shape, 3), np.uint8)
-        turn = Rotation.from_euler("z", 20, degrees=True).as_matrix()[:2, :2] * 0.9
-        turn *= shape[0] / size[0]
-        affine = np.r_[np.c_[turn, np.divide(shape, 2) - turn @ np.divide(size, 2)], [[0, 0, 1]]]
-        perspective = affine + np.outer([0, 0, 1], [0.1 / size[0], 0.05 / size[1], 0])
-        for name, matrix in (("affine", affine), ("perspective", perspective)):
-            swapped = matrix[[1, 0, 2]][:, [1, 0, 2]]
-            theirs = partial(
-                cv2.warpAffine if name == "affine" else cv2.warpPerspective,
-                image,
-                swapped[:2] if name == "affine" else swapped,
-                size[::-1],
-                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            )
-            ours = partial(tilefold.warp, image, matrix, size, channel_axis=-1)
-            yield Row(f"RGB {name} to {size[0]}x{size[1]}", ours, "OpenCV", theirs, 1)
+        yield image_row("RGB affine", image, size)
+        yield image_row("RGB perspective", image, size, tilt=0.1)
+    image = RANDOM.integers(0, 256, (512, 512, 3), np.uint8)
+    yield image_row("RGB, cubic,", image, (512, 512), "cubic")
+    yield image_row("RGB of float32", image.astype("f4"), (512, 512))
+    yield image_row("grey", image[..., 0].copy(), (512, 512))
+    yield image_row("grey, nearest,", image[..., 0].copy(), (512, 512), "nearest")
 
 
 def grids() -> Iterator[Row]:
@@ -121,6 +137,7 @@ def grids() -> Iterator[Row]:
     for job, shape, size, jitter in [
         ("flow, an image", (2, 3, 384, 512), None, 0.01),
         ("flow, features", (2, 64, 96, 128), None, 0.03),
+        ("flow, channels-last features", (2, 64, 96, 128), None, 0.03),
         ("flow, RAFT's lookup", (2852, 1, 46, 62), (9, 9), 0),
         ("deformable attention, encoder", (8, 32, 50, 76), (5000, 4), 0),
         ("deformable attention, decoder", (16, 32, 100, 150), (300, 4), 0),
@@ -142,11 +159,13 @@ def grids() -> Iterator[Row]:
             )
         grad = torch.randn(*shape[:2], *grid.shape[1:-1])
         theirs = partial(functional.grid_sample, x, grid, align_corners=False)
-        yield Row(job, partial(tilefold.grid_sample, x, grid), "PyTorch", theirs, 1e-5)
         backward = getattr(torch.ops.aten, f"grid_sampler_{axes}d_backward")
-        theirs = partial(backward, grad, x, grid, 0, 0, False, (True, True))
+        theirs_backward = partial(backward, grad, x, grid, 0, 0, False, (True, True))
+        if "channels-last" in job:  # PyTorch is no faster in that layout.
+            x, grad = (each.contiguous(memory_format=torch.channels_last) for each in (x, grad))
+        yield Row(job, partial(tilefold.grid_sample, x, grid), "PyTorch", theirs, 1e-5)
         ours = partial(tilefold.grid_sample_backward, grad, x, grid)
-        yield Row(f"{job}, backward", ours, "PyTorch", theirs, 1e-2)
+        yield Row(f"{job}, backward", ours, "PyTorch", theirs_backward, 1e-2)
 
 
 def spacings() -> Iterator[Row]:
