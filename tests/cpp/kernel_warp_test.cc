@@ -47,7 +47,7 @@ Problem draw_warp(Random& random) {
     problem.dtype = random.pick(
         {float32, float32, float64, float16, bfloat16, uint8, uint8, int8, int16, uint16, int32});
   }
-  if (problem.dtype == float32 && random.one_in(2)) problem.direction = Direction::backward;
+  if (is_floating(problem.dtype) && random.one_in(2)) problem.direction = Direction::backward;
   return problem;
 }
 

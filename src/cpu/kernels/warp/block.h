@@ -142,16 +142,16 @@ struct Primitives {
                std::byte* labels, Lanes& undecided);
   void (*round_to_bytes)(const float* values, int64_t count, std::byte* bytes);
 
-  // The backward passes, in float32. The second adds to a `List` for each axis.
+  // The backward passes. The first adds to float32, and the second to a `List` for each axis.
   void (*scatter)(const Windows& windows, const Block& block, const Gradients& gradients,
                   std::byte* plane);
   void (*add_slopes)(const Windows& windows, const Block& block, const Gradients& gradients,
-                     const std::byte* plane, float* slopes);
+                     const std::byte* plane, float* slopes) = nullptr;
   // The same for many adjacent channels, which are adjacent in `gradients` as well.
   void (*scatter_channels)(const Windows& windows, const Block& block, const float* gradients,
                            int64_t channels, std::byte* plane);
   void (*add_channel_slopes)(const Windows& windows, const Block& block, const float* gradients,
-                             int64_t channels, const std::byte* plane, float* slopes);
+                             int64_t channels, const std::byte* plane, float* slopes) = nullptr;
   // From those lists to the dense entries of the grid's gradient. False if there may be a NaN.
   bool (*interleave_slopes)(const WarpCoordinates& coordinates, const float* slopes, int64_t count,
                             float* entries);

@@ -112,6 +112,7 @@ void BlockStage::run_sample(int64_t sample, const WarpBox& tile, const Sizes& sh
     run_block(sample, channels);
     first = next;
   }
+  finish(sample, channels);
 }
 
 // A tile's blocks write short pieces of many rows, and the hardware follows only long ones.

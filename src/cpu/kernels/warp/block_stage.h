@@ -35,6 +35,7 @@ class BlockStage : public Stage {
 
   virtual void start(int64_t /*sample*/, Range /*channels*/) {}
   virtual void run_block(int64_t sample, Range channels) = 0;
+  virtual void finish(int64_t /*sample*/, Range /*channels*/) {}
 
   // Copy the block's part of a tensor, whose elements have the work's type.
   void read(const Copier& copy, const Strided& tensor, int64_t sample, Range channels, void* to,

@@ -113,8 +113,9 @@ inline void scatter_channels(const Windows& windows, const Block& block, const f
   kLoops[windows.taps / 2](windows, block, gradients, channels, plane);
 }
 
-// The products of two runs of floats, yet to be summed across the lanes.
-HWY_INLINE Floats products_of(const float* one, const float* other, int64_t count) {
+// The products of two runs, yet to be summed across the lanes.
+template <class Element>
+HWY_INLINE Floats products_of(const float* one, const Element* other, int64_t count) {
   Floats sums = splat(0.F);
   int64_t at = 0;
   for (; at + kStep <= count; at += kStep)
@@ -123,16 +124,17 @@ HWY_INLINE Floats products_of(const float* one, const float* other, int64_t coun
   return hn::MulAdd(load_first(one + at, count - at), load_first(other + at, count - at), sums);
 }
 
-inline void add_channel_slopes(const Windows& windows, const Block& block, const float* gradients,
-                               int64_t channels, const std::byte* plane, float* slopes) {
+template <class Element>
+void add_channel_slopes(const Windows& windows, const Block& block, const float* gradients,
+                        int64_t channels, const std::byte* plane, float* slopes) {
   const bool has_depth = windows.first_axis == 0;
   for (int64_t lane = 0; lane < block.count; ++lane, gradients += channels) {
-    const float* const window = reinterpret_cast<const float*>(plane) + block.offsets[lane];
+    const Element* const window = reinterpret_cast<const Element*>(plane) + block.offsets[lane];
     Floats by_axis[3]{splat(0.F), splat(0.F), splat(0.F)};
     for (int z = 0; z < windows.depth_taps; ++z) {
       const float layer = has_depth ? block.weights[0][z][lane] : 1;
       for (int y = 0; y < windows.taps; ++y) {
-        const float* const row = window + windows.steps[0][z] + windows.steps[1][y];
+        const Element* const row = window + windows.steps[0][z] + windows.steps[1][y];
         Floats value = splat(0.F);
         Floats slope = splat(0.F);
         for (int x = 0; x < windows.taps; ++x) {

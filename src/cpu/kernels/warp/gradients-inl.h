@@ -132,11 +132,11 @@ inline void scatter_any(const Windows& windows, const Block& block,
 }
 
 // Each tap of `kRows` rows of the windows, times the gradient, summed over the channels.
-template <int kTaps, int kRows, bool kAdjacent>
+template <class Element, int kTaps, int kRows, bool kAdjacent>
 HWY_INLINE void correlate(const Windows& windows, const Block& block,
                           const warp::Gradients& gradients, const std::byte* row, int64_t at,
                           Floats (&products)[kRows][kTaps]) {
-  constexpr int64_t kSize = sizeof(float);
+  constexpr int64_t kSize = sizeof(Element);
   const int64_t next_channel = windows.array.tensor.strides[1] * kSize;
   const float* gradient = gradients.data + at;
   if constexpr (kRows == 2) {
@@ -161,20 +161,20 @@ HWY_INLINE void correlate(const Windows& windows, const Block& block,
     for (int x = 0; x < kTaps; ++x) products[0][x] = splat(0.F);
     for (int64_t channel = 0; channel < gradients.channels; ++channel) {
       Words taps[kTaps];
-      fetch_row<float, kTaps, kAdjacent>(windows, row + channel * next_channel, &block.offsets[at],
-                                         taps);
+      fetch_row<Element, kTaps, kAdjacent>(windows, row + channel * next_channel,
+                                           &block.offsets[at], taps);
       const Floats values = load(gradient + channel * gradients.channel_stride);
 #pragma GCC unroll 4
       for (int x = 0; x < kTaps; ++x)
-        products[0][x] = hn::MulAdd(as_floats<float>(taps[x]), values, products[0][x]);
+        products[0][x] = hn::MulAdd(as_floats<Element>(taps[x]), values, products[0][x]);
     }
   }
 }
 
-template <int kTaps, bool kAdjacent>
+template <class Element, int kTaps, bool kAdjacent>
 void add_slopes(const Windows& windows, const Block& block, const warp::Gradients& gradients,
                 const std::byte* plane, float* slopes) {
-  constexpr int kRows = kTaps == 2 && kAdjacent ? 2 : 1;
+  constexpr int kRows = kTaps == 2 && kAdjacent && std::is_same_v<Element, float> ? 2 : 1;
   const bool has_depth = windows.first_axis == 0;
   const int64_t count = block.count;
   for (int64_t at = 0; at < count; at += kStep) {
@@ -186,8 +186,8 @@ void add_slopes(const Windows& windows, const Block& block, const warp::Gradient
       for (int first = 0; first < kTaps; first += kRows) {
         const int64_t row = windows.steps[0][z] + windows.steps[1][first];
         Floats products[kRows][kTaps];
-        correlate<kTaps, kRows, kAdjacent>(windows, block, gradients,
-                                           plane + row * int64_t{sizeof(float)}, at, products);
+        correlate<Element, kTaps, kRows, kAdjacent>(
+            windows, block, gradients, plane + row * int64_t{sizeof(Element)}, at, products);
 #pragma GCC unroll 2
         for (int index = 0; index < kRows; ++index) {
           Floats value = splat(0.F);
@@ -210,12 +210,13 @@ void add_slopes(const Windows& windows, const Block& block, const warp::Gradient
   }
 }
 
-inline void add_any_slopes(const Windows& windows, const Block& block,
-                           const warp::Gradients& gradients, const std::byte* plane,
-                           float* slopes) {
-  const auto loop = windows.taps == 2
-                        ? (windows.is_adjacent ? add_slopes<2, true> : add_slopes<2, false>)
-                        : (windows.is_adjacent ? add_slopes<4, true> : add_slopes<4, false>);
+template <class Element>
+void add_any_slopes(const Windows& windows, const Block& block, const warp::Gradients& gradients,
+                    const std::byte* plane, float* slopes) {
+  const auto loop =
+      windows.taps == 2
+          ? (windows.is_adjacent ? add_slopes<Element, 2, true> : add_slopes<Element, 2, false>)
+          : (windows.is_adjacent ? add_slopes<Element, 4, true> : add_slopes<Element, 4, false>);
   loop(windows, block, gradients, plane, slopes);
 }
 

@@ -37,6 +37,11 @@ struct Pass {
   }
 };
 
+inline Pass with_array(const Pass& pass, const WarpedArray& array, Range samples,
+                       const WarpBox& box) {
+  return {pass.work, pass.buffers, pass.options, pass.coordinates, array, samples, box, pass.cores};
+}
+
 // What `blocks` has planned. A tile has the axes (samples, depth, height, width, channels).
 struct Blocking {
   Target target;

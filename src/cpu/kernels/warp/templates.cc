@@ -21,11 +21,7 @@ bool has_small_planes(const WarpedArray& array) {
   int64_t span = 0;
   for (int axis = 0; axis < kMaxSpatialAxes; ++axis)
     span += std::abs(array.tensor.strides[2 + axis]) * (array.held[axis].size() - 1);
-  return span < INT32_MAX;
-}
-
-Pass with_array(const Pass& pass, const WarpedArray& array, Range samples, const WarpBox& box) {
-  return {pass.work, pass.buffers, pass.options, pass.coordinates, array, samples, box, pass.cores};
+  return greater(span, volume_of(array.held)) < INT32_MAX;
 }
 
 class WarpKernel final : public Kernel {
@@ -114,8 +110,8 @@ std::optional<Declined> why_not_blocks(const Work& work, Target target) {
   const auto& warping = std::get<Warping>(work.kind);
   if (target == Target::scalar) return decline("needs vectors");
   if (warping.has_grid && work.dtype == DType::float64) return decline("takes no grid of float64");
-  if (work.direction == Direction::backward && work.dtype != DType::float32)
-    return decline("takes gradients only in float32");
+  if (work.direction == Direction::backward && work.dtype == DType::float64)
+    return decline("takes no gradients in float64");
   if (work.source_elements() == 0 || work.result_elements() == 0)
     return decline("takes no empty tensor");
   if (std::ranges::max(warping.whole_input_size) > kLongestAxis)

@@ -34,16 +34,17 @@ warp::Primitives warp_primitives(DType dtype) {
                                                   : vote_any<int64_t>,
                               .round_to_bytes = round_to_bytes,
                               .scatter = scatter_any,
-                              .add_slopes = add_any_slopes,
                               .scatter_channels = scatter_channels,
-                              .add_channel_slopes = add_channel_slopes,
                               .interleave_slopes = interleave_any_slopes,
                               .sharpen = sharpen};
   const auto add_filters = [&]<class Element>(Element) {
     primitives.filter = filter_any<Element>;
     primitives.filter_pixels = filter_pixels<Element>;
-    if constexpr (!std::is_integral_v<Element>)
+    if constexpr (!std::is_integral_v<Element>) {
       primitives.filter_channels = filter_channels<Element>;
+      primitives.add_slopes = add_any_slopes<Element>;
+      primitives.add_channel_slopes = add_channel_slopes<Element>;
+    }
   };
   if (dtype == DType::float32) add_filters(float{});
   if (dtype == DType::float16) add_filters(Float16{});
