@@ -82,6 +82,14 @@ def test_a_folder_keeps_its_tree():
     assert "no file in the folders" in error_of("resize empty -o out --fit 8")
 
 
+def test_one_folder_among_files_keeps_its_name():
+    names = ["a.jpg", "may/a.jpg"]
+    for name in names:
+        save(f"photos/{name}")
+    output_of("resize photos/a.jpg photos/may -o out --fit 8")
+    assert tree("out") == names
+
+
 @pytest.mark.parametrize("word", ["webp", ".WEBP"])
 def test_format_renames_the_results(word):
     save("in/a.jpg")

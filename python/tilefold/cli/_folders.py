@@ -23,13 +23,13 @@ class Batch:
         self.passed_over = Counter[str]()  # The suffixes of a folder's other files.
         self.errors: list[OSError] = []
         self._output = output.resolve()
-        folders = {path.resolve() for path in inputs if path.is_dir()}
+        is_alone = len({os.path.realpath(path) for path in inputs}) == 1
         # Two links to one file are two inputs, but two spellings of one name are not.
         by_name: dict[str, Job] = {}
         for path in inputs:
             if not path.is_dir():
                 jobs: Iterator[Job] = iter([Job(path, output / path.name)])
-            elif len(folders) == 1:
+            elif is_alone:
                 jobs = self._walk(Job(path, output), ())
             else:
                 jobs = self._walk(Job(path, output / Path(os.path.abspath(path)).name, 1), ())
