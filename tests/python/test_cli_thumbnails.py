@@ -223,3 +223,12 @@ def test_3000_files_take_the_memory_of_300():
         assert status == 0
         peaks.append(peak)
     assert peaks[1] < 1.15 * peaks[0]
+
+
+def test_a_slip_in_a_name_makes_no_folder_and_fills_none():
+    save("in/a.jpg")
+    assert "-o names a folder" in error_of("resize in/a.jpg -o small.jpg --fit 8")
+    for names in ("'' -o out", "in -o ''"):
+        with pytest.raises(SystemExit, match="2"):
+            output_of(f"resize {names} --fit 8")
+    assert os.listdir() == ["in"]

@@ -41,9 +41,18 @@ class Result(NamedTuple):
     notes: tuple[str, ...]
 
 
+def _path(word: str) -> Path:
+    """An unset shell variable gives an empty word, which `Path` takes for the current folder."""
+    if not word:
+        raise argparse.ArgumentTypeError("the name is empty; write . for the current folder")
+    return Path(word)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, help="images, and folders of them")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for the results")
+    parser.add_argument("files", nargs="+", type=_path, help="images, and folders of them")
+    parser.add_argument(
+        "-o", "--output", type=_path, required=True, help="a folder for the results"
+    )
     sizes = parser.add_mutually_exclusive_group(required=True)
     sizes.add_argument("--size", metavar="HEIGHTxWIDTH", help="such as 480x640")
     sizes.add_argument("--shorter-side", type=int, metavar="PIXELS", help="keeps the proportions")
@@ -236,6 +245,12 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"--quality must be from 1 to 100, got {options.quality}")
     if output.exists() and not output.is_dir():
         raise ValueError(f"{output}: is a file; name a folder")
+    is_one_file = len(options.files) == 1 and options.files[0].is_file()
+    if is_one_file and images.format_of(output.suffix) and not output.exists():
+        raise ValueError(
+            f"{output}: -o names a folder, in which the result keeps its input's name; "
+            "if this is to be one, make it first"
+        )
     batch = Batch(options.files, output, _named_suffix(options.format))
     for job in batch.jobs:
         _check_not_input(job, batch)
