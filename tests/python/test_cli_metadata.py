@@ -199,3 +199,23 @@ def test_no_data_is_not_blended_into_data(dtype, no_data):
         assert_allclose(result, [[100, 100, no_data]])
         assert tags["GDAL_NODATA"] == str(no_data)
         assert tags["GDAL_METADATA"] == f"<GDALMetadata>{scale}</GDALMetadata>"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "no_data", "row", "mode"),
+    [
+        ("uint8", 0, [3, 3, 200, 200], "bicubic"),
+        ("uint8", 255, [252, 252, 9, 9], "lanczos"),
+        ("int16", 0, [-2, -2, 1, 1], "bilinear"),
+        ("float32", 0, [-1, -1, 15, 15], "bilinear"),
+    ],
+)
+@pytest.mark.parametrize("resized", [by_resize, by_run])
+def test_data_never_becomes_no_data(resized, dtype, no_data, row, mode):
+    tifffile.imwrite("plain.tif", np.array([row], dtype))
+    tifffile.imwrite("x.tif", np.array([row], dtype), extratags=[(42113, 2, 0, str(no_data))])
+    plain = tifffile.imread(by_run("plain.tif", "1x32", mode))
+    result = tifffile.imread(resized("x.tif", "1x32", mode))
+    assert no_data in plain
+    assert no_data not in result
+    assert_allclose(result, plain.astype(float), atol=1e-30 if dtype == "float32" else 1)

@@ -24,15 +24,29 @@ def _floats(picture: Picture) -> Array:
     return picture.pixels.astype(np.result_type(picture.dtype, np.float32))
 
 
-def _sum_of_data(pixels: Array, no_data: float, operation: Operation) -> Array:
-    missing = np.isnan(pixels) if np.isnan(no_data) else pixels == pixels.dtype.type(no_data)
-    if not missing.any():
-        return operation(pixels)
-    whole = operation(np.ones_like(pixels))
-    share = _divided(operation((~missing).astype(pixels.dtype)), whole)
-    sums = _divided(operation(np.where(missing, 0, pixels)), share)
-    sums[share < _LEAST_SHARE_WITH_DATA] = no_data
-    return sums
+def _sum_of_data(picture: Picture, no_data: float, operation: Operation) -> Picture:
+    pixels, missing = _floats(picture), picture.missing
+    if missing.any():
+        whole = operation(np.ones_like(pixels))
+        share = _divided(operation((~missing).astype(pixels.dtype)), whole)
+        sums = _divided(operation(np.where(missing, 0, pixels)), share)
+        is_empty = share < _LEAST_SHARE_WITH_DATA
+        sums[is_empty] = no_data
+    else:
+        sums = operation(pixels)
+        is_empty = np.zeros(sums.shape, bool)
+    result = picture.holding(sums)
+    # A sum of data can come to the no-data value: an undershoot is clipped to 0, for one. It then
+    # takes the next value, as in GDAL.
+    if (strays := result.missing & ~is_empty).any():
+        values = result.pixels[strays]
+        if values.dtype.kind in "iu":
+            is_lowest = no_data == np.iinfo(values.dtype).min
+            rises = is_lowest | ((sums[strays] >= no_data) & (no_data < picture.white))
+            result.pixels[strays] = np.where(rises, values + 1, values - 1)
+        else:
+            result.pixels[strays] = np.nextafter(values, values.dtype.type(no_data == 0))
+    return result
 
 
 def weighted_sum(picture: Picture, operation: Operation) -> Picture:
@@ -41,15 +55,14 @@ def weighted_sum(picture: Picture, operation: Operation) -> Picture:
     alpha = None if picture.premultiplied else picture.alpha
     if alpha is None and picture.no_data is None and picture.dtype.name in _SUMMED_INTEGERS:
         return picture.holding(operation(picture.pixels))
+    if alpha is None and picture.no_data is not None:
+        return _sum_of_data(picture, picture.no_data, operation)
     pixels, colours = _floats(picture), np.s_[..., : COLOUR_BANDS[picture.colour]]
-    if alpha is not None:
-        pixels[colours] *= pixels[..., alpha, None]
-        sums = operation(pixels)
-        sums[colours] = _divided(sums[colours], sums[..., alpha, None])
-    elif picture.no_data is not None:
-        sums = _sum_of_data(pixels, picture.no_data, operation)
-    else:
-        sums = operation(pixels)
+    if alpha is None:
+        return picture.holding(operation(pixels))
+    pixels[colours] *= pixels[..., alpha, None]
+    sums = operation(pixels)
+    sums[colours] = _divided(sums[colours], sums[..., alpha, None])
     return picture.holding(sums)
 
 

@@ -72,6 +72,16 @@ class Picture:
         return 2**self.bits - 1 if self.bits else white_of(self.dtype)
 
     @property
+    def missing(self) -> Array:
+        """Which samples have the no-data value."""
+        if self.no_data is None:
+            return np.zeros(self.shape, bool)
+        with np.errstate(over="ignore"):  # Writers give float32 rasters the lowest float64.
+            is_nan = np.isnan(self.no_data)
+            missing: Array = np.isnan(self.pixels) if is_nan else self.pixels == self.no_data
+        return missing
+
+    @property
     def has_other_bands(self) -> bool:
         return self.shape[2] > COLOUR_BANDS[self.colour] + (self.alpha is not None)
 
