@@ -219,3 +219,16 @@ def test_data_never_becomes_no_data(resized, dtype, no_data, row, mode):
     assert no_data in plain
     assert no_data not in result
     assert_allclose(result, plain.astype(float), atol=1e-30 if dtype == "float32" else 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "no_data"), [("uint8", 255), ("int16", -9999), ("float32", np.nan)]
+)
+@pytest.mark.parametrize(("operator", "first"), [("avg_pool", 20), ("max_pool", 30)])
+def test_no_data_is_left_out_of_a_maximum_and_of_an_array(dtype, no_data, operator, first):
+    rows = [[10, no_data, 0, no_data, no_data, no_data], [no_data, 30, 0, 0, no_data, no_data]]
+    tifffile.imwrite("x.tif", np.array(rows, dtype), extratags=[(42113, 2, 0, str(no_data))])
+    for name, read in (("y.tif", tifffile.imread), ("y.npy", np.load)):
+        output_of(f"run {operator} x.tif kernel_size=2 -o {name}")
+        assert_allclose(read(name), [[first, 0, no_data]])
+    assert "use interpolate" in error_of("run resize_image x.tif size=1x3 -o y.tif")

@@ -1,6 +1,7 @@
 """`tilefold run`: apply an operator to a file."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -170,14 +171,19 @@ class _Run:
         direction = "backward" if self.options.backward else "forward"
         return Call(self.operator, shape, self.arguments, direction=direction)
 
-    def compute(self, call: Call, x: Array) -> Array:
-        outputs = _compute(call, x, self.channels_last, self.options)
+    def compute(self, call: Call, x: Array, no_data: float | None = None) -> Array:
+        operation = partial(_compute, call, channels_last=self.channels_last, options=self.options)
+        if no_data is None:
+            outputs = operation(x)
+        else:
+            outputs = _run_images.of_data(call, Picture(x, no_data=no_data), operation)
         if self.options.indices or is_npy(self.options.output):
             self.results.append(outputs)
         return outputs[0]
 
-    def compute_pixels(self, call: Call, x: Array) -> Array:
-        return _as_pixels(call, self.compute(call, x), self.channels_last, self.options.output)
+    def compute_pixels(self, call: Call, x: Array, no_data: float | None = None) -> Array:
+        result = self.compute(call, x, no_data)
+        return _as_pixels(call, result, self.channels_last, self.options.output)
 
     def converted(self, x: Array) -> Array:
         dtype = numpy_dtype(parse_variant("dtype", self.options.dtype))
@@ -209,11 +215,14 @@ class _Run:
             x = self.converted(picture.pixels) if self.options.dtype else picture.pixels
             if not target:
                 dtype = x.dtype if self.options.dtype else _run_images.working_type(call, x.dtype)
-                self.compute(call, x.astype(dtype, copy=False))
+                self.compute(call, x.astype(dtype, copy=False), picture.no_data)
                 continue
             if x.dtype.name in target.types and picture.palette is None:
                 picture = picture.in_type(x.dtype)
-            result = _run_images.applied(call, picture, self.compute_pixels)
+            # `applied` leaves no-data out of a sum itself, since it must also round the result.
+            sums = _run_images.is_sum(call, picture)
+            compute = partial(self.compute_pixels, no_data=None if sums else picture.no_data)
+            result = _run_images.applied(call, picture, compute)
             results.append((result, _run_images.placement(call, picture.size, result.size)))
         return images.placed(source, results) if target else None
 

@@ -32,6 +32,35 @@ def keeps_values(operator: str, arguments: Mapping[str, Any]) -> bool:
     return picks or is_nearest(operator, arguments)
 
 
+def is_sum(call: Call, picture: Picture) -> bool:
+    """Whether each band of the result is a weighted sum of that band alone."""
+    if keeps_values(call.operator, call.arguments) or call.operator in (
+        *DECISIONS,
+        *IMAGE_OPERATORS,
+    ):
+        return False
+    weight, bands = call.arguments.get("weight_shape"), picture.shape[2]
+    # A convolution keeps the bands apart only if it has one filter for each.
+    return not weight or (weight[:2] == (bands, 1) and call.arguments.get("groups", 1) == bands)
+
+
+def of_data(call: Call, raster: Picture, operation: Callable[[Array], list[Array]]) -> list[Array]:
+    """The result and any indices, of only the samples that are not the no-data value."""
+    pixels, missing = raster.pixels, raster.missing
+    if is_sum(call, raster):
+        return [images.weighted_sum(raster, lambda x: operation(x)[0]).pixels]
+    if not missing.any() or call.backward or is_nearest(call.operator, call.arguments):
+        return operation(pixels)
+    if call.operator == "resize_image":
+        raise ValueError("resize_image: would blend the no-data value into data; use interpolate")
+    if call.operator not in MAXIMUM_OPERATORS:
+        return operation(pixels)
+    lowest = np.iinfo(pixels.dtype).min if pixels.dtype.kind in "iu" else -np.inf
+    outputs = operation(np.where(missing, pixels.dtype.type(lowest), pixels))
+    has_data = operation((~missing).astype(np.uint8))[0]
+    return [np.where(has_data, outputs[0], pixels[missing][0]), *outputs[1:]]
+
+
 def _as_labels(picture: Picture, path: Path) -> Picture:
     if picture.colour != "grey":
         raise ValueError(
@@ -79,7 +108,6 @@ def of_array(call: Call, result: Array) -> Picture:
 
 def applied(call: Call, picture: Picture, compute: Compute) -> Picture:
     """The call's result, as a picture of the same type."""
-    bands = picture.shape[2]
     if call.operator == "resize_image":
         multiplies = picture.alpha is not None and not is_nearest(call.operator, call.arguments)
         alpha = call.arguments.get("alpha", multiplies) and not picture.premultiplied
@@ -95,12 +123,10 @@ def applied(call: Call, picture: Picture, compute: Compute) -> Picture:
         return picture.holding(operation(picture.pixels))
     if call.operator in DECISIONS:
         return replace(of_array(call, operation(picture.pixels)), tags=picture.tags)
-    weight = call.arguments.get("weight_shape")
-    # A convolution keeps the bands apart only if it has one filter for each.
-    if not weight or (weight[:2] == (bands, 1) and call.arguments.get("groups", 1) == bands):
+    if is_sum(call, picture):
         return images.weighted_sum(picture, operation)
     mixed = picture.holding(operation(picture.pixels))
-    if mixed.shape[2] == bands:
+    if mixed.shape[2] == picture.shape[2]:
         return mixed
     return replace(Picture.of_array(mixed.pixels), tags=picture.tags)
 
