@@ -232,3 +232,12 @@ def test_no_data_is_left_out_of_a_maximum_and_of_an_array(dtype, no_data, operat
         output_of(f"run {operator} x.tif kernel_size=2 -o {name}")
         assert_allclose(read(name), [[first, 0, no_data]])
     assert "use interpolate" in error_of("run resize_image x.tif size=1x3 -o y.tif")
+
+
+def test_an_edge_filter_has_data_away_from_no_data():
+    heights = np.float32([[1, 2, 4, -9999, 8, 16]])
+    tifffile.imwrite("x.tif", heights, extratags=[(42113, 2, 0, "-9999")])
+    np.save("w.npy", np.float32([[[[1, -1]]]]))
+    for name, read in (("y.tif", tifffile.imread), ("y.npy", np.load)):
+        output_of(f"run conv_transpose x.tif padding=0x1 --weight w.npy -o {name}")
+        assert_allclose(read(name), [[1, 2, -9999, -9999, 8]])

@@ -9,6 +9,7 @@ from tilefold.cli.images._picture import COLOUR_BANDS, Array, Picture
 
 # Dividing by a smaller share of a filter's weight would blow up its negative lobes.
 _LEAST_SHARE_WITH_DATA = 0.2
+_LEAST_WEIGHT = 1e-4  # Above what rounding leaves of weights that cancel.
 # The integers that the operators round themselves, with no float copy of the picture.
 _SUMMED_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32")
 
@@ -31,6 +32,10 @@ def _sum_of_data(picture: Picture, no_data: float, operation: Operation) -> Pict
         share = _divided(operation((~missing).astype(pixels.dtype)), whole)
         sums = _divided(operation(np.where(missing, 0, pixels)), share)
         is_empty = share < _LEAST_SHARE_WITH_DATA
+        # Weights that add up to nothing, as an edge filter's do, need every one of their samples.
+        if (is_strict := whole < _LEAST_WEIGHT).any():
+            sums[is_strict] = operation(np.where(missing, np.nan, pixels))[is_strict]
+            is_empty[is_strict] = np.isnan(sums[is_strict])
         sums[is_empty] = no_data
     else:
         sums = operation(pixels)
