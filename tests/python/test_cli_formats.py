@@ -515,3 +515,11 @@ def test_every_kind_of_picture_can_be_written_in_every_format():
                 output_of(f"run interpolate {path} scale_factor=1 -o back.bmp")
                 back = pixels_of("back.bmp", "RGB")
                 assert_allclose(back, np.full((8, 12, 3), grey), atol=3, err_msg=str(path))
+
+
+@pytest.mark.parametrize("suffix", ["exr", "hdr"])
+def test_light_stays_linear_and_unclipped_in_pfm(suffix):
+    light = np.full((4, 4, 3), [0.25, 5, 16], np.float32)
+    assert OpenImageIO.ImageBuf(light).write(f"x.{suffix}")
+    output_of(f"resize x.{suffix} -o out --size 2 --format pfm")
+    assert_allclose(as_read("out/x.pfm"), light[:2, :2], rtol=1e-6)

@@ -176,6 +176,8 @@ def fit_to_format(image: ImageFile, target: Format) -> ImageFile:
     gamma = image.gamma if image.gamma and abs(image.gamma - _USUAL_GAMMA) > 0.02 else None
     if "gamma" in target.holds and image.format == target.name:
         gamma = None
+    if "light" in target.holds and gamma == 1:
+        gamma = None
     fitted = [_fit_picture(picture, target, gamma, losses, notes) for picture in pictures]
     if len(fitted) > 1 and target.name == "PNG":
         fitted = _alike(fitted)

@@ -8,7 +8,8 @@ class Format:
     name: str  # Pillow's.
     suffixes: tuple[str, ...]
     # Of: alpha, palette, clear (a palette with transparency), bilevel, frames (of one size), pages
-    # (of any), profile, gamma, CMYK, LAB, bands (beside colour and alpha) and lossless.
+    # (of any), profile, gamma, light (floats in proportion to it), CMYK, LAB, bands (beside colour
+    # and alpha) and lossless.
     holds: frozenset[str]
     types: tuple[str, ...]
     longest_side: int
@@ -42,7 +43,7 @@ FORMATS = {
         _format("GIF", "gif", "lossless alpha palette clear frames", side=65535),
         _format("JPEG2000", "jp2 j2k j2c jpc jpf jpx", "lossless alpha", _WORDS),
         _format("PPM", "ppm pgm pbm pnm", "lossless bilevel", _WORDS),
-        _format("PFM", "pfm", "lossless", "float32"),
+        _format("PFM", "pfm", "lossless light", "float32"),
         _format("BMP", "bmp", "lossless alpha palette bilevel"),
         _format("DIB", "dib", "lossless palette bilevel"),
         _format("TGA", "tga icb vda vst", "lossless alpha palette", side=65535),
