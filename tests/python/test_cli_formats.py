@@ -523,3 +523,12 @@ def test_light_stays_linear_and_unclipped_in_pfm(suffix):
     assert OpenImageIO.ImageBuf(light).write(f"x.{suffix}")
     output_of(f"resize x.{suffix} -o out --size 2 --format pfm")
     assert_allclose(as_read("out/x.pfm"), light[:2, :2], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("top", "left"), [(2, 1), (-2, 5), (20, -20)])
+def test_an_openexr_picture_is_its_display_window(top, left):
+    stored = OpenImageIO.ImageBuf(np.float32(BYTES[..., :3]))
+    stored.set_origin(left, top)
+    stored.set_full(1, 11, 0, 9, 0, 1)
+    assert stored.write("x.exr")
+    assert_array_equal(as_read("x.exr"), stored.get_pixels("float", stored.roi_full))

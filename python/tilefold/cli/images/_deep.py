@@ -9,7 +9,7 @@ import numpy as np
 
 from tilefold.cli.images._limit import PixelCount
 from tilefold.cli.images._metadata import orientation_of
-from tilefold.cli.images._picture import ImageFile, Picture, upright
+from tilefold.cli.images._picture import Array, ImageFile, Picture, upright
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -28,6 +28,18 @@ def _open(file: IO[bytes]) -> Any:
     return reader
 
 
+def _in_display_window(pixels: Array, spec: Any) -> Array:
+    """OpenEXR stores any rectangle, which may be only the part of the picture that is not empty."""
+    if spec.roi == spec.roi_full:
+        return pixels
+    whole = np.zeros((spec.full_height, spec.full_width, spec.nchannels), pixels.dtype)
+    top, left = spec.y - spec.full_y, spec.x - spec.full_x
+    place = whole[max(top, 0) :, max(left, 0) :]
+    part = pixels[max(-top, 0) :, max(-left, 0) :][: place.shape[0], : place.shape[1]]
+    place[: part.shape[0], : part.shape[1]] = part
+    return whole
+
+
 def _subimages(reader: Any, count: PixelCount) -> Iterator[Picture]:
     name = reader.format_name()
     for index in range(1 if name == "psd" else count.limit):  # A PSD's others are its layers.
@@ -37,6 +49,9 @@ def _subimages(reader: Any, count: PixelCount) -> Iterator[Picture]:
         count.add(spec.image_pixels(), spec.nchannels)
         if spec.depth > 1 or (pixels := reader.read_image(spec.format)) is None:
             raise ValueError(reader.geterror().partition("\n")[0] or "it is a volume")
+        if name == "openexr":
+            count.add(max(spec.roi_full.npixels - spec.image_pixels(), 0), spec.nchannels)
+            pixels = _in_display_window(pixels, spec)
         colours = 3 if spec.nchannels >= 3 else 1
         alpha = spec.alpha_channel if spec.alpha_channel >= colours else None
         profile = spec.getattribute("ICCProfile")
