@@ -52,6 +52,19 @@ def flat_psd(pixels):
     return b"8BPS" + header + bytes(14) + planes.tobytes()
 
 
+def fits(samples, **cards):
+    """One unit of a FITS file, whose rows run upwards."""
+    bits = 8 * samples.itemsize * (-1 if samples.dtype.kind == "f" else 1)
+    axes = {f"NAXIS{n}": size for n, size in enumerate(samples.shape[::-1], 1)}
+    first = {"XTENSION": "'IMAGE   '"} if "PCOUNT" in cards else {"SIMPLE": "T"}
+    cards = first | {"BITPIX": bits, "NAXIS": samples.ndim} | axes | cards
+    header = "".join(f"{name:8}= {value:>20}".ljust(80) for name, value in cards.items()) + "END"
+    if not samples.ndim:
+        return header.ljust(2880).encode()
+    data = samples[..., ::-1, :].astype(samples.dtype.newbyteorder(">")).tobytes()
+    return header.ljust(2880).encode() + data.ljust(2880, b"\0")
+
+
 def first_page(path):
     """The samples as (height, width, any bands), and the tags' values by name."""
     with tifffile.TiffFile(path) as tiff:

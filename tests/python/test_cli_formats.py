@@ -22,6 +22,7 @@ from image_files import (
     by_run,
     deep_png,
     first_page,
+    fits,
     flat_psd,
     frames_of,
     pixels_of,
@@ -532,3 +533,25 @@ def test_an_openexr_picture_is_its_display_window(top, left):
     stored.set_full(1, 11, 0, 9, 0, 1)
     assert stored.write("x.exr")
     assert_array_equal(as_read("x.exr"), stored.get_pixels("float", stored.roi_full))
+
+
+def test_fits_has_its_physical_values():
+    counts = WORDS[..., 0]
+    stored = np.int16(counts.astype(int) - 32768)
+    Path("x.fits").write_bytes(fits(stored, BSCALE=1, BZERO="3.2768000000E+04"))
+    assert_array_equal(as_read("x.fits"), counts, strict=True)
+    Path("x.fits").write_bytes(fits(stored, BSCALE="5.0D-1", BZERO=-100000.25))
+    assert_array_equal(as_read("x.fits"), np.float32(stored / 2 - 100000.25), strict=True)
+
+
+def test_fits_keeps_its_planes_and_extensions():
+    Path("x.fits").write_bytes(fits(np.moveaxis(BYTES[..., :3], 2, 0)))
+    assert_array_equal(as_read("x.fits"), BYTES[..., :3])
+    planes = np.moveaxis(WORDS.view(np.int16), 2, 0)
+    Path("x.fits").write_bytes(fits(planes))
+    assert_array_equal(as_read("x.fits"), planes)
+    extensions = b"".join(fits(plane, PCOUNT=0, GCOUNT=1) for plane in planes[1:])
+    Path("x.fits").write_bytes(fits(planes[0], EXTEND="T") + extensions)
+    assert_array_equal(as_read("x.fits"), planes)
+    Path("x.fits").write_bytes(fits(np.uint8(0), EXTEND="T") + extensions)
+    assert_array_equal(as_read("x.fits"), planes[1:])

@@ -98,7 +98,7 @@ def _deep_picture(
         pixels = np.atleast_3d(imagecodecs.avif_decode(file.read(), 0))
         return replace(Picture.of_array(pixels), bits=depth[1][0] if pixels.itemsize > 1 else None)
     is_png = image.format == "PNG"
-    if head[24] == 16 if is_png else image.format in ("PPM", "JPEG2000", "SGI", "FITS"):
+    if head[24] == 16 if is_png else image.format in ("PPM", "JPEG2000", "SGI"):
         reader = _open(file)
         if is_png and not reader:
             raise ValueError("its header is damaged")

@@ -181,7 +181,7 @@ def fit_to_format(image: ImageFile, target: Format) -> ImageFile:
     fitted = [_fit_picture(picture, target, gamma, losses, notes) for picture in pictures]
     if len(fitted) > 1 and target.name == "PNG":
         fitted = _alike(fitted)
-    if len(fitted) > 1 and image.format in ("TIFF", "HEIF"):
+    if len(fitted) > 1 and image.format in ("TIFF", "HEIF", "FITS"):
         fitted = [replace(picture, milliseconds=_PAGE_MILLISECONDS) for picture in fitted]
     keeps_numbers = target.name == "TIFF" or fitted[0].palette is not None
     if gamma and keeps_numbers and fitted[0].dtype.kind != "f":

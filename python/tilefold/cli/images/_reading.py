@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilefold.cli.images import _deep, _metadata, _png
+from tilefold.cli.images import _deep, _fits, _metadata, _png
 from tilefold.cli.images._limit import MAX_PIXELS, PixelCount
 from tilefold.cli.images._picture import LAB_SIGNS, ImageFile, Picture, Size, flips
 from tilefold.cli.images._placement import NO_GEOREFERENCING
@@ -168,6 +168,8 @@ def _read(
         from tilefold.cli.images._tiff_reading import read_tiff
 
         return read_tiff(file, count, with_metadata, _page_by_pillow)
+    if head.startswith(_fits.SIGNATURE) and (read := _fits.read_fits(file, count)):
+        return read
     if not head:
         raise ValueError("the file is empty")
     if head.startswith(b"\x93NUMPY"):
