@@ -555,3 +555,17 @@ def test_fits_keeps_its_planes_and_extensions():
     assert_array_equal(as_read("x.fits"), planes)
     Path("x.fits").write_bytes(fits(np.uint8(0), EXTEND="T") + extensions)
     assert_array_equal(as_read("x.fits"), planes[1:])
+
+
+def test_jpeg_xl_has_alpha_beside_grey_and_loses_no_frames_in_silence():
+    if "jpegxl" not in OpenImageIO.get_string_attribute("input_format_list"):
+        pytest.skip("this OpenImageIO does not read JPEG XL")
+    for pixels in (BYTES[..., :2], WORDS[..., :3], WORDS[..., :1], np.float16(BYTES / 255)):
+        pixels = np.vstack([pixels, pixels // 3])
+        Path("x.jxl").write_bytes(imagecodecs.jpegxl_encode(pixels, lossless=True))
+        became = "x.tif" if pixels.dtype.kind == "f" else "x.png"
+        assert f"out/{became}" in output_of("resize x.jxl -o out --size 4 --overwrite")
+        assert pixels.shape[2] != 2 or pixels_of("out/x.png").shape == (4, 4, 2)
+    frames = np.stack([BYTES[..., :3], BYTES[..., 1:]])
+    Path("x.jxl").write_bytes(imagecodecs.jpegxl_encode(frames, lossless=True))
+    assert "would lose its other frames" in run_command("resize x.jxl -o other --size 4")[2]

@@ -54,6 +54,8 @@ def _subimages(reader: Any, count: PixelCount) -> Iterator[Picture]:
             pixels = _in_display_window(pixels, spec)
         colours = 3 if spec.nchannels >= 3 else 1
         alpha = spec.alpha_channel if spec.alpha_channel >= colours else None
+        if name == "jpegxl" and spec.nchannels == 2:  # It calls grey and alpha R and G.
+            alpha = 1
         profile = spec.getattribute("ICCProfile")
         profile = b"" if profile is None else bytes(profile)
         yield Picture(
@@ -73,12 +75,28 @@ def _file(name: str, pictures: list[Picture], orientation: int) -> ImageFile:
     return ImageFile(turned, name, gamma=1 if name in _LINEAR_FORMATS else None)
 
 
+def _is_animated_jpeg_xl(file: IO[bytes], frame: Picture) -> bool:
+    """OpenImageIO gives the last frame, and no sign of the others."""
+    import imagecodecs
+
+    file.seek(0)
+    memory: Any = bytearray(frame.pixels.nbytes)
+    try:
+        decoded = imagecodecs.jpegxl_decode(file.read(), out=memory)
+    except ValueError:  # They do not fit in the memory of one.
+        return True
+    return decoded.size > frame.pixels.size
+
+
 def read_unknown(file: IO[bytes], count: PixelCount) -> ImageFile | None:
     """None if OpenImageIO does not know the format either."""
     if not (reader := _open(file)):
         return None
     orientation = reader.spec().get_int_attribute("Orientation", 1)
-    return _file(reader.format_name().upper(), list(_subimages(reader, count)), orientation)
+    read = _file(reader.format_name().upper(), list(_subimages(reader, count)), orientation)
+    if read.format == "JPEGXL" and _is_animated_jpeg_xl(file, read.pictures[0]):
+        return replace(read, losses=("its other frames",))
+    return read
 
 
 def _deep_picture(
