@@ -45,7 +45,7 @@ def apply(
     end = x.ndim - ("channel_axis" in whole.problem)
     spatial = range(end - axes, end)
     # A matrix that is not finite gives `fill`, whatever is read.
-    rows = np.nan_to_num(matrix[..., :axes, :]).clip(-_FAR, _FAR).reshape(-1, axes, axes + 1)
+    rows = np.nan_to_num(matrix[..., :axes, :], posinf=0, neginf=0).reshape(-1, axes, axes + 1)
     reach = _SPLINE_REACH if arguments.get("mode") == "spline" else _REACH
 
     sides = _block_sides(x, spatial, whole.output_shape, rows, reach)
@@ -126,7 +126,7 @@ def _block_sides(
             and sides.prod() / sides[place] * output_shape[axis] <= most
         ):
             sides[place] = max(output_shape[axis], 1)
-    steps = np.abs(rows[..., :-1]).max(0, initial=0)
+    steps = np.abs(rows[..., :-1]).max(0, initial=0).clip(max=_FAR)
     margin = (2 * reach) ** len(sides)
     while sides.max() > 1:
         spans = steps * (sides - 1)
@@ -138,11 +138,15 @@ def _block_sides(
 
 
 def _bounds(rows: Any, outputs: Sequence[Range]) -> tuple[list[int], list[int]]:
-    """The least and the greatest coordinate on each axis, rounded down."""
-    ends = rows[..., :-1, None] * (np.array(outputs) - [0, 1])
-    low = (ends.min(-1).sum(-1) + rows[..., -1]).min(0, initial=np.inf)
-    high = (ends.max(-1).sum(-1) + rows[..., -1]).max(0, initial=-np.inf)
-    least, most = np.floor(np.clip([low, high], -_FAR, _FAR)).astype(np.int64).tolist()
+    """The least and the greatest coordinate on each axis, rounded down and cut at `_FAR`."""
+    with np.errstate(all="ignore"):
+        ends = rows[..., :-1, None] * (np.array(outputs) - [0, 1])
+        # Huge terms can cancel, and what they leave depends on the order of the sum.
+        error = np.floor((np.abs(ends).max(-1).sum(-1) + np.abs(rows[..., -1])) / _FAR)
+        low = (ends.min(-1).sum(-1) + rows[..., -1] - error).min(0, initial=np.inf)
+        high = (ends.max(-1).sum(-1) + rows[..., -1] + error).max(0, initial=-np.inf)
+    bounds = [np.nan_to_num(low, nan=-_FAR), np.nan_to_num(high, nan=_FAR)]
+    least, most = np.floor(np.clip(bounds, -_FAR, _FAR)).astype(np.int64).tolist()
     return least, most
 
 

@@ -69,6 +69,17 @@ def test_empty_results_and_matrices_that_are_not_finite():
         assert (tilefold.warp(x, [[1, 0, value], [0, 1, 0]], fill=3).compute() == 3).all()
 
 
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize(
+    "row", [(2.0**60, 0, -(2.0**63)), (2.0**60, -(2.0**61), 0), (1e308, -1e308, 5), (0, 1, -1e30)]
+)
+def test_huge_entries_leave_no_input_out_of_a_box(row, border):
+    x = np.random.default_rng(2).random((40, 40), np.float32)
+    matrix = [row, (0, 1, 0)]
+    lazy = tilefold.warp(dask.array.from_array(x, 8), matrix, border=border)
+    assert_array_equal(lazy.compute(), tilefold.warp(x, matrix, border=border))
+
+
 def test_refusals():
     x = dask.array.ones((20, 20), chunks=8)
     with pytest.raises(ValueError, match="only an affine matrix"):
