@@ -569,3 +569,52 @@ def test_jpeg_xl_has_alpha_beside_grey_and_loses_no_frames_in_silence():
     frames = np.stack([BYTES[..., :3], BYTES[..., 1:]])
     Path("x.jxl").write_bytes(imagecodecs.jpegxl_encode(frames, lossless=True))
     assert "would lose its other frames" in run_command("resize x.jxl -o other --size 4")[2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "bands"),
+    [("uint16", 12, 3), ("uint16", 15, 1), ("uint16", 16, 2), ("int16", 16, 1), ("int8", 8, 1)],
+)
+@pytest.mark.parametrize("suffix", ["jp2", "j2k"])
+def test_jpeg_2000_keeps_its_numbers(dtype, bits, bands, suffix):
+    pixels = (WORDS[..., :bands] >> (16 - bits)).astype(dtype).squeeze()
+    encoded = imagecodecs.jpeg2k_encode(pixels, codecformat=suffix, bitspersample=bits)
+    Path(f"x.{suffix}").write_bytes(encoded)
+    assert_array_equal(as_read(f"x.{suffix}"), pixels, strict=True)
+    if pixels.dtype.kind == "i":
+        assert "--format tif" in run_command(f"resize x.{suffix} -o out --size 4")[2]
+        return
+    result = Path(by_resize(f"x.{suffix}", "12x16", "nearest")).read_bytes()
+    assert_array_equal(imagecodecs.jpeg2k_decode(result), doubled(pixels), strict=True)
+    output_of(f"run interpolate out/x.{suffix} scale_factor=0.5 -o y.png")
+    assert_allclose(as_read("y.png") / 65535, pixels / (2**bits - 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("highest", [20, 1000, 4095])
+@pytest.mark.parametrize("kind", [2, 5, 6])
+def test_netpbm_keeps_its_numbers(resized, highest, kind):
+    pixels = (WORDS[..., : 3 if kind == 6 else 1] % (highest + 1)).squeeze()
+    stored = pixels.astype(">u2" if highest > 255 else "u1")
+    body = " ".join(map(str, pixels.flat)).encode() if kind == 2 else stored.tobytes()
+    Path("x.pnm").write_bytes(f"P{kind} 8 6 # Counts.\n{highest}\n".encode() + body)
+    assert_array_equal(as_read("x.pnm"), pixels)
+    result = Path(resized("x.pnm", "12x16", "nearest")).read_bytes()
+    assert result.endswith(f"\n{highest}\n".encode() + doubled(stored).tobytes())
+    assert as_read(resized("x.pnm", "12x16", "bicubic")).max() <= highest
+    for name in ("y.png", "y.tga"):
+        output_of(f"run interpolate x.pnm scale_factor=1x1 -o {name}")
+        white = np.iinfo((shades := as_read(name)).dtype).max
+        assert_allclose(shades / white, pixels / highest, atol=0.51 / white)
+    if kind != 6 and highest != 4095:
+        output_of("run interpolate x.pnm scale_factor=1x1 --labels -o y.tif")
+        assert_array_equal(tifffile.imread("y.tif"), pixels)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+def test_a_raster_of_few_bits_keeps_its_classes(resized, bits):
+    classes, no_data = BYTES[..., 0] >> (8 - bits), str(2**bits - 1)
+    tifffile.imwrite("x.tif", classes, bitspersample=bits, extratags=[(42113, 2, 0, no_data)])
+    result, tags = first_page(resized("x.tif", "12x16", "nearest"))
+    assert_array_equal(result, doubled(classes))
+    assert (tags["BitsPerSample"], tags["GDAL_NODATA"]) == (bits, no_data)
+    assert_array_equal(as_read("x.tif"), classes)

@@ -78,6 +78,8 @@ def prepared(picture: Picture, call: Call, options: argparse.Namespace, to_image
     """With the samples that the operator is to get."""
     if options.labels:
         return _as_labels(picture, options.input)
+    if call.operator in IMAGE_OPERATORS and picture.no_data is None:  # Their white is 255.
+        picture = images.in_whole_range(picture)
     if not to_image:  # An array cannot say what its channels are, so they are the usual ones.
         straight = images.with_straight_alpha(picture.in_colours())
         return images.in_rgb(replace(straight, profile=None))
@@ -189,7 +191,9 @@ def _for_labels(image: ImageFile, target: Format, path: Path) -> ImageFile:
             if pixels is None:
                 raise ValueError(f"{path}: cannot hold these labels; write a .tif or .npy file")
             palette = picture.palette if pixels.max() < 256 else None
-            picture = replace(picture, stored=pixels, palette=palette, bits=None)
+            picture = replace(picture, stored=pixels, palette=palette)
+        if target.name != "TIFF" or not picture.bits:
+            picture = replace(picture, highest=None)
         pictures.append(picture if target.name == "PNG" else replace(picture, clear=None))
     return replace(image, pictures=pictures, gamma=None)
 

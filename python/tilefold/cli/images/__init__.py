@@ -12,13 +12,13 @@ tests/python/test_cli_formats.py, these came out right:
     tifffile          all 21 TIFFs, and it alone writes any tag back
 
 So a file goes by its kind: TIFF to tifffile, other 8-bit pictures to Pillow, and other deep ones to
-OpenImageIO. Those are encoded by imagecodecs, which tifffile needs anyway, since OpenImageIO
-writes only to named files.
+OpenImageIO, unless it would change their numbers. Those are encoded by imagecodecs, which tifffile
+needs anyway, since OpenImageIO writes only to named files.
 """
 
 from tilefold.cli.images._blending import weighted_sum, with_straight_alpha
 from tilefold.cli.images._encoding import encode_image
-from tilefold.cli.images._fitting import fit_to_format, in_rgb
+from tilefold.cli.images._fitting import fit_to_format, in_rgb, in_whole_range
 from tilefold.cli.images._formats import FORMATS, READ_SUFFIXES, Format, format_of
 from tilefold.cli.images._limit import PixelCount, add_pixel_limit
 from tilefold.cli.images._picture import Box, ImageFile, Picture, Size, describe_notes
@@ -42,6 +42,7 @@ __all__ = [
     "fit_to_format",
     "format_of",
     "in_rgb",
+    "in_whole_range",
     "placed",
     "read_image",
     "weighted_sum",

@@ -1,18 +1,20 @@
 """Pictures of more than 8 bits, other than TIFF, and the formats that Pillow does not know."""
 
+import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilefold.cli.images._limit import PixelCount
-from tilefold.cli.images._metadata import orientation_of
-from tilefold.cli.images._picture import Array, ImageFile, Picture, upright
+from tilefold.cli.images._metadata import losses_in, orientation_of
+from tilefold.cli.images._picture import Array, ImageFile, Picture, upright, white_of
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile as Opened
 
 _LINEAR_FORMATS = ("OPENEXR", "HDR")
 
@@ -99,8 +101,49 @@ def read_unknown(file: IO[bytes], count: PixelCount) -> ImageFile | None:
     return read
 
 
+def _up_to(highest: int, pixels: Array) -> Picture:
+    is_part = pixels.dtype in (np.uint8, np.uint16) and highest < white_of(pixels.dtype)
+    return replace(Picture.of_array(np.atleast_3d(pixels)), highest=highest if is_part else None)
+
+
+def _netpbm(image: "Opened", file: IO[bytes], count: PixelCount) -> Picture | None:
+    """One with a largest sample of its own, which both libraries would scale."""
+    decoder, _, offset, arguments = image.tile[0]
+    if decoder == "raw" or not isinstance(arguments, tuple) or arguments[-1] in (255, 65535):
+        return None
+    count.add(image.height * image.width)
+    highest, shape = arguments[-1], (image.height, image.width, len(image.getbands()))
+    dtype, samples = np.min_scalar_type(highest), math.prod(shape)
+    file.seek(offset)
+    if decoder == "ppm_plain":
+        words = re.sub(rb"#[^\r\n]*", b"", file.read()).split()[:samples]
+        pixels = np.array(list(map(int, words)), dtype)
+    else:
+        pixels = np.frombuffer(file.read(samples * dtype.itemsize), dtype.newbyteorder(">"))
+    if pixels.size < samples:
+        raise ValueError("the file is cut off")
+    return _up_to(highest, np.minimum(pixels, highest).reshape(shape))
+
+
+def _jpeg_2000(image: "Opened", file: IO[bytes], head: bytes, count: PixelCount) -> Picture | None:
+    """One that is deep or signed, whose numbers OpenImageIO would scale or cut. That library is
+    left a picture with a profile, which this decoder would apply, and one with subsampled bands."""
+    import imagecodecs
+
+    depth = re.search(rb"(?:\A\xff\x4f\xff\x51.{38}|ihdr.{10})(.)", head, re.DOTALL)
+    # The byte has the sign in its top bit, and then the number of bits less one.
+    if not depth or not 8 <= depth[1][0] < 255 or losses_in(head, "JPEG2000"):
+        return None
+    replace(count).add(image.height * image.width)  # On a copy, or OpenImageIO's would be a second.
+    file.seek(0)
+    with suppress(NotImplementedError):
+        pixels = imagecodecs.jpeg2k_decode(file.read(), planar=False)
+        return _up_to(2 ** (depth[1][0] % 128 + 1) - 1, pixels)
+    return None
+
+
 def _deep_picture(
-    image: "Image", file: IO[bytes], head: bytes, count: PixelCount
+    image: "Opened", file: IO[bytes], head: bytes, count: PixelCount
 ) -> Picture | None:
     if image.format == "HEIF" and image.info["bit_depth"] > 8:
         import pillow_heif
@@ -114,7 +157,11 @@ def _deep_picture(
         count.add(image.height * image.width)
         file.seek(0)
         pixels = np.atleast_3d(imagecodecs.avif_decode(file.read(), 0))
-        return replace(Picture.of_array(pixels), bits=depth[1][0] if pixels.itemsize > 1 else None)
+        return _up_to(2 ** depth[1][0] - 1, pixels)
+    if image.format == "PPM" and (picture := _netpbm(image, file, count)):
+        return picture
+    if image.format == "JPEG2000" and (picture := _jpeg_2000(image, file, head, count)):
+        return picture
     is_png = image.format == "PNG"
     if head[24] == 16 if is_png else image.format in ("PPM", "JPEG2000", "SGI"):
         reader = _open(file)
@@ -125,7 +172,7 @@ def _deep_picture(
     return None
 
 
-def read_deep(image: "Image", file: IO[bytes], head: bytes, count: PixelCount) -> ImageFile | None:
+def read_deep(image: "Opened", file: IO[bytes], head: bytes, count: PixelCount) -> ImageFile | None:
     """The file that Pillow has opened as `image`, if Pillow would keep only 8 of its bits."""
     if not (picture := _deep_picture(image, file, head, count)):
         return None

@@ -76,7 +76,7 @@ def _encode_with_pillow(image: ImageFile, name: str, suffix: str, quality: int) 
 
 
 def _encode_other(picture: Picture, name: str, suffix: str) -> bytes:
-    """What Pillow cannot write: more than 8 bits, and BMP with alpha."""
+    """What Pillow cannot write: other than 8 bits, and BMP with alpha."""
     import imagecodecs
 
     pixels, (height, width, bands) = np.ascontiguousarray(picture.pixels), picture.shape
@@ -88,17 +88,18 @@ def _encode_other(picture: Picture, name: str, suffix: str) -> bytes:
         container = "j2k" if suffix == ".j2k" else "jp2"
         space = imagecodecs.JPEG2K.CLRSPC["GRAY" if picture.colour == "grey" else "SRGB"]
         options: dict[str, Any] = {"codecformat": container, "colorspace": space, "planar": False}
+        options["bitspersample"] = picture.bits
         return bytes(imagecodecs.jpeg2k_encode(pixels, reversible=True, **options))
     if name == "PFM":
         header = f"P{'f' if bands == 1 else 'F'}\n{width} {height}\n-1.0\n"
         return header.encode() + pixels[::-1].astype("<f4").tobytes()
-    header = f"P{5 if bands == 1 else 6}\n{width} {height}\n65535\n"
-    return header.encode() + pixels.astype(">u2").tobytes()
+    header = f"P{5 if bands == 1 else 6}\n{width} {height}\n{picture.white}\n"
+    return header.encode() + pixels.astype(pixels.dtype.newbyteorder(">")).tobytes()
 
 
 def _encode(image: ImageFile, name: str, suffix: str, quality: int) -> bytes:
     first = image.pictures[0]
-    if first.dtype != np.uint8 or (name == "BMP" and first.alpha is not None):
+    if first.dtype != np.uint8 or first.highest or (name == "BMP" and first.alpha is not None):
         return _encode_other(first, name, suffix)
     return _encode_with_pillow(image, name, suffix, quality)
 

@@ -39,7 +39,12 @@ def _in_type(picture: Picture, dtype: np.dtype[np.generic], notes: list[str]) ->
     values = (floats - black) * (white_of(dtype) / (white - black))
     if picture.alpha is not None:
         values[..., picture.alpha] = floats[..., picture.alpha] * (white_of(dtype) / picture.white)
-    return replace(picture, stored=rounded(values, dtype), bits=None, no_data=None)
+    return replace(picture, stored=rounded(values, dtype), highest=None, no_data=None)
+
+
+def in_whole_range(picture: Picture) -> Picture:
+    """Samples that use only a part of their type are scaled to all of it."""
+    return _in_type(picture, picture.dtype, []) if picture.highest else picture
 
 
 def _without_other_bands(picture: Picture) -> Picture:
@@ -99,6 +104,8 @@ def _fit_picture(
         picture = picture.in_colours()
     if picture.bilevel and ("bilevel" not in holds or (picture.pixels % 255).any()):
         picture = replace(picture, bilevel=False)
+    if not ("highest" in holds or ("bits" in holds and picture.bits)):
+        picture = in_whole_range(picture)
     if target.name == "TIFF":
         return picture
 
@@ -118,7 +125,6 @@ def _fit_picture(
         picture = _with_usual_gamma(picture, gamma)
     if picture.dtype.name not in target.types:
         losses.append(f"its samples of {picture.dtype}")
-    if picture.dtype.name not in target.types or picture.bits:
         picture = _in_type(picture, np.dtype(target.types[-1]), notes)
     if picture.profile and "profile" not in holds:
         losses.append("its colour profile")

@@ -9,7 +9,7 @@ class Format:
     suffixes: tuple[str, ...]
     # Of: alpha, palette, clear (a palette with transparency), bilevel, frames (of one size), pages
     # (of any), profile, gamma, light (floats in proportion to it), CMYK, LAB, bands (beside colour
-    # and alpha) and lossless.
+    # and alpha), bits (any number of them), highest (any largest sample) and lossless.
     holds: frozenset[str]
     types: tuple[str, ...]
     longest_side: int
@@ -29,7 +29,7 @@ FORMATS = {
         _format(
             "TIFF",
             "tif tiff",
-            "lossless alpha palette bilevel frames pages profile CMYK LAB bands",
+            "lossless alpha palette bilevel frames pages profile CMYK LAB bands bits",
             f"{_WORDS} uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 "
             "complex128",
         ),
@@ -41,8 +41,8 @@ FORMATS = {
         _format("AVIF", "avif avifs", "alpha frames profile"),
         _format("HEIF", "heic heif hif", "alpha frames pages profile"),
         _format("GIF", "gif", "lossless alpha palette clear frames", side=65535),
-        _format("JPEG2000", "jp2 j2k j2c jpc jpf jpx", "lossless alpha", _WORDS),
-        _format("PPM", "ppm pgm pbm pnm", "lossless bilevel", _WORDS),
+        _format("JPEG2000", "jp2 j2k j2c jpc jpf jpx", "lossless alpha bits", _WORDS),
+        _format("PPM", "ppm pgm pbm pnm", "lossless bilevel highest", _WORDS),
         _format("PFM", "pfm", "lossless light", "float32"),
         _format("BMP", "bmp", "lossless alpha palette bilevel"),
         _format("DIB", "dib", "lossless palette bilevel"),

@@ -33,7 +33,7 @@ class Picture:
     palette: Array | None = None  # Rows of 8-bit RGBA, to which the samples are indices.
     clear: int | tuple[int, ...] | None = None  # The one colour that is transparent.
     bilevel: bool = False  # The file had a bit for each pixel, which is now 0 or 255.
-    bits: int | None = None  # If the samples use only some of their 16.
+    highest: int | None = None  # The largest sample, if they use only a part of their type.
     no_data: float | None = None
     profile: bytes | None = None  # ICC.
     milliseconds: float = 0  # For how long an animation shows the picture.
@@ -69,7 +69,13 @@ class Picture:
     @property
     def white(self) -> float:
         """Which is also full alpha."""
-        return 2**self.bits - 1 if self.bits else white_of(self.dtype)
+        return self.highest or white_of(self.dtype)
+
+    @property
+    def bits(self) -> int | None:
+        """If the samples use exactly so many of their type's bits."""
+        fills_bits = self.highest and self.highest & (self.highest + 1) == 0
+        return int(self.white).bit_length() if fills_bits else None
 
     @property
     def missing(self) -> Array:
@@ -95,7 +101,7 @@ class Picture:
     def is_ordinary(self) -> bool:
         """Whether Pillow could resize it."""
         plain = self.no_data is None and not self.has_other_bands and self.shape[2] <= 4
-        return plain and self.dtype == np.uint8
+        return plain and self.dtype == np.uint8 and not self.highest
 
     def in_type(self, dtype: np.dtype[Any]) -> "Picture":
         """With the same numbers in another type, but alpha scaled to that type's range."""
@@ -106,12 +112,12 @@ class Picture:
         if (alpha := picture.alpha) is not None:
             scale = white_of(dtype) / picture.white
             pixels[..., alpha] = rounded(picture.pixels[..., alpha] * scale, dtype)
-        return replace(picture, stored=pixels, bits=None, bilevel=False)
+        return replace(picture, stored=pixels, highest=None, bilevel=False)
 
     def holding(self, values: Array) -> "Picture":
         """With other samples, rounded and saturated to the picture's type."""
         samples = rounded(values, self.dtype)
-        return replace(self, stored=np.minimum(samples, self.white) if self.bits else samples)
+        return replace(self, stored=np.minimum(samples, self.white) if self.highest else samples)
 
     def in_colours(self) -> "Picture":
         """Without a palette or a clear colour, neither of which can be blended."""
@@ -122,7 +128,7 @@ class Picture:
             table[np.arange(len(table)) == self.no_data, 3] = 0
             bands = 3 if table[:, 3].min() == 255 else 4
             pixels = table[:, :bands].take(self.pixels[..., 0], axis=0)
-            colours = replace(self, stored=pixels, palette=None, bits=None, no_data=None)
+            colours = replace(self, stored=pixels, palette=None, highest=None, no_data=None)
             return replace(colours, colour="RGB", alpha=3 if bands == 4 else None)
         if self.clear is not None:
             shown = (self.pixels != self.clear).any(axis=2, keepdims=True)

@@ -21,6 +21,7 @@ from tilefold.cli.images._placement import NO_GEOREFERENCING
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile as Opened
 
 _HEAD_BYTES = 16384
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -111,7 +112,7 @@ def _shallow_pictures(image: "Image", head: bytes, count: PixelCount) -> Iterato
 
 
 def _read_with_pillow(
-    image: "Image",
+    image: "Opened",
     file: IO[bytes],
     head: bytes,
     count: PixelCount,

@@ -79,15 +79,17 @@ def _interpreted(page: Any, pixels: Array) -> Picture:
         if alpha is None:
             return Picture(pixels[..., :1], palette=palette)
         return Picture(np.dstack([palette[pixels[..., 0], :3], pixels[..., alpha]]), "RGB", 3)
-    if bits < 8:
+    # A raster's few bits are numbers, such as classes, and a picture's are shades.
+    is_raster = NO_DATA in page.tags or (bits > 1 and any(code in page.tags for code in GEO_TAGS))
+    if is_widened := bits < 8 and not is_raster:
         pixels = np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)[pixels]
     picture = Picture(
         flip_signs(pixels) if colour == "LAB" else pixels,
         colour,
         alpha,
         premultiplied,
-        bilevel=bits == 1 and pixels.shape[2] == 1,
-        bits=bits if 8 < bits < 16 else None,
+        bilevel=is_widened and bits == 1 and pixels.shape[2] == 1,
+        highest=2**bits - 1 if bits < 16 and bits != 8 and not is_widened else None,
     )
     if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
         picture.pixels[..., 0] = picture.white - pixels[..., 0]
