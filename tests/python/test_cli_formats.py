@@ -618,3 +618,11 @@ def test_a_raster_of_few_bits_keeps_its_classes(resized, bits):
     assert_array_equal(result, doubled(classes))
     assert (tags["BitsPerSample"], tags["GDAL_NODATA"]) == (bits, no_data)
     assert_array_equal(as_read("x.tif"), classes)
+
+
+@pytest.mark.parametrize("bits", [1, 4])
+def test_white_stays_white_in_jpeg_2000_of_few_bits(bits):
+    white = np.full((8, 8), 2**bits - 1, np.uint8)
+    Path("x.jp2").write_bytes(imagecodecs.jpeg2k_encode(white, bitspersample=bits))
+    output_of("resize x.jp2 -o out --size 1 --format png")
+    assert pixels_of("out/x.png").item() == 255

@@ -126,19 +126,23 @@ def _netpbm(image: "Opened", file: IO[bytes], count: PixelCount) -> Picture | No
 
 
 def _jpeg_2000(image: "Opened", file: IO[bytes], head: bytes, count: PixelCount) -> Picture | None:
-    """One that is deep or signed, whose numbers OpenImageIO would scale or cut. That library is
-    left a picture with a profile, which this decoder would apply, and one with subsampled bands."""
+    """One of other than 8 unsigned bits, whose numbers Pillow and OpenImageIO would shift or cut.
+    They are left one with a profile, which this decoder would apply, or with subsampled bands."""
     import imagecodecs
 
     depth = re.search(rb"(?:\A\xff\x4f\xff\x51.{38}|ihdr.{10})(.)", head, re.DOTALL)
-    # The byte has the sign in its top bit, and then the number of bits less one.
-    if not depth or not 8 <= depth[1][0] < 255 or losses_in(head, "JPEG2000"):
+    # The byte has the sign in its top bit, and then the number of bits less one. It is 255 if the
+    # bands differ, and does not count the bits of a palette's colours.
+    if not depth or depth[1][0] in (7, 255) or b"pclr" in head or losses_in(head, "JPEG2000"):
         return None
     replace(count).add(image.height * image.width)  # On a copy, or OpenImageIO's would be a second.
     file.seek(0)
     with suppress(NotImplementedError):
         pixels = imagecodecs.jpeg2k_decode(file.read(), planar=False)
-        return _up_to(2 ** (depth[1][0] % 128 + 1) - 1, pixels)
+        highest = 2 ** (depth[1][0] % 128 + 1) - 1
+        if highest == 1:  # Black and white, which blend to grey.
+            return Picture.of_array(np.atleast_3d(pixels * np.uint8(255)))
+        return _up_to(highest, pixels)
     return None
 
 
