@@ -1,6 +1,7 @@
 """Through `resize` and `run` alike, a result keeps its input's type, bands, frames, colour meaning
 and losslessness, unless the user names a format that cannot."""
 
+import io
 import struct
 import sys
 from pathlib import Path
@@ -626,3 +627,32 @@ def test_white_stays_white_in_jpeg_2000_of_few_bits(bits):
     Path("x.jp2").write_bytes(imagecodecs.jpeg2k_encode(white, bitspersample=bits))
     output_of("resize x.jp2 -o out --size 1 --format png")
     assert pixels_of("out/x.png").item() == 255
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [("RGB", "bmp"), ("RGBA", "tga"), ("P", "gif"), ("P", "ppm"), ("L", "webp"), ("LA", "tga")],
+)
+def test_colours_become_srgb_where_the_profile_is_lost(mode, suffix):
+    is_grey = mode[0] == "L"
+    profile = (
+        imagecodecs.cms_profile("gray", gamma=1) if is_grey else imagecodecs.cms_profile("adobergb")
+    )
+    image = Image.fromarray(BYTES if "A" in mode else BYTES[..., :3]).convert(mode)
+    image.save("x.png", icc_profile=profile)
+    profiles = io.BytesIO(profile), io.BytesIO(PROFILE)
+    colours = image.convert("L" if is_grey else "RGB")
+    exactly = ImageCms.Flags.NOOPTIMIZE
+    expected = ImageCms.profileToProfile(colours, *profiles, outputMode="RGB", flags=exactly)
+    output_of(f"resize x.png -o out --size 6x8 --format {suffix}")
+    result = pixels_of(f"out/x.{suffix}", "RGBA")
+    assert_allclose(result[..., :3], np.asarray(expected, int), atol=1)
+    assert_array_equal(result[..., 3], np.asarray(image.convert("RGBA"))[..., 3])
+    if mode == "L":
+        output_of("run interpolate x.png scale_factor=1x1 --labels -o y.gif")
+        assert_array_equal(pixels_of("y.gif"), image)
+
+    for harmless in (PROFILE, profile[:200]):
+        image.save("x.png", icc_profile=harmless)
+        output_of(f"resize x.png -o out --size 6x8 --format {suffix} --overwrite")
+        assert_array_equal(pixels_of(f"out/x.{suffix}", "RGBA"), image.convert("RGBA"))

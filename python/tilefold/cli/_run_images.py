@@ -194,6 +194,8 @@ def _for_labels(image: ImageFile, target: Format, path: Path) -> ImageFile:
             picture = replace(picture, stored=pixels, palette=palette)
         if target.name != "TIFF" or not picture.bits:
             picture = replace(picture, highest=None)
+        if picture.palette is None and "profile" not in target.holds:
+            picture = replace(picture, profile=None)  # Or the numbers would be turned into sRGB.
         pictures.append(picture if target.name == "PNG" else replace(picture, clear=None))
     return replace(image, pictures=pictures, gamma=None)
 

@@ -10,6 +10,7 @@ from tilefold.cli.images._formats import Format
 from tilefold.cli.images._picture import (
     COLOUR_BANDS,
     LAB_SIGNS,
+    Array,
     ImageFile,
     Picture,
     rounded,
@@ -74,6 +75,43 @@ def in_rgb(picture: Picture) -> Picture:
     return replace(converted, tags=picture.tags)
 
 
+def _in_srgb(picture: Picture) -> Picture:
+    """The same colours without the profile, for a format whose readers assume sRGB."""
+    import imagecodecs
+
+    plain, profile = replace(picture, profile=None), picture.profile or b""
+    is_grey = picture.colour == "grey" and picture.palette is None
+    fits = profile[16:20] == (b"GRAY" if is_grey else b"RGB ") and picture.colour != "CMYK"
+    if not fits or picture.dtype.kind != "u":
+        return plain
+
+    def converted(samples: Array) -> Array:
+        srgb = imagecodecs.cms_transform(
+            np.ascontiguousarray(samples[..., 0] if is_grey else samples[..., :3]),
+            profile,
+            imagecodecs.cms_profile("srgb"),
+            colorspace="gray" if is_grey else "rgb",
+            outcolorspace="rgb",
+            planar=False,
+            outplanar=False,
+            flags=imagecodecs.CMS.FLAGS.NOOPTIMIZE,  # Its tables are coarse in the shadows.
+        )
+        bands = 1 if is_grey else 3
+        return np.dstack([srgb[..., :bands], samples[..., bands:]])
+
+    levels = np.arange(0, 256, 15, dtype=np.uint8)
+    probe = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(1, -1, 3)
+    try:
+        # Most profiles are sRGB itself, and rounding should not change those pictures.
+        if np.abs(converted(probe).astype(int) - probe).max() <= 1:
+            return plain
+    except imagecodecs.CmsError:  # Viewers ignore a damaged profile.
+        return plain
+    if picture.palette is not None:
+        return replace(plain, palette=converted(picture.palette[None])[0])
+    return replace(plain, stored=converted(in_whole_range(picture).pixels), highest=None)
+
+
 def _on_white(picture: Picture) -> Picture:
     colours, alpha = np.split(picture.pixels.astype(np.float32), [-1], axis=2)
     paper = 0 if picture.colour == "CMYK" else picture.white
@@ -92,6 +130,9 @@ def _fit_picture(
     picture: Picture, target: Format, gamma: float | None, losses: list[str], notes: list[str]
 ) -> Picture:
     holds = target.holds
+    if picture.palette is not None and picture.profile and "profile" not in holds:
+        losses.append("its colour profile")
+        picture = _in_srgb(picture)
     if picture.palette is not None and "palette" in holds:
         if picture.is_transparent and "clear" not in holds:
             losses.append("its transparency")
@@ -128,9 +169,10 @@ def _fit_picture(
         picture = _in_type(picture, np.dtype(target.types[-1]), notes)
     if picture.profile and "profile" not in holds:
         losses.append("its colour profile")
+        return _in_srgb(picture)
     # WebP stores grey as RGB, for which a grey profile is no good.
     if picture.profile and target.name == "WEBP" and picture.profile[16:20] == b"GRAY":
-        return replace(picture, profile=None)
+        return _in_srgb(picture)
     return picture
 
 
