@@ -26,6 +26,7 @@ from tilefold._dask import Range
 # From a coordinate to its farthest tap, with room for roundings.
 _REACH = 4
 _SPLINE_REACH = 36
+_WIDEST_WINDOW = 4
 _FAR = 2.0**50
 
 
@@ -162,8 +163,9 @@ def _folded(first: int, last: int, length: int, border: str) -> Range:
             first = min(first, 2 * span - 1 - last)
         if turns % 2:
             first, last = span - 1 - last, span - first
-    first = min(max(first, 0), length - 1)
-    return first, min(max(last, first), length - 1) + 1
+    # A whole window, even of taps with no weight: a NaN among them changes how a sum is rounded.
+    first = max(min(first, length - _WIDEST_WINDOW), 0)
+    return first, min(max(last + 1, first + _WIDEST_WINDOW), length)
 
 
 def _run_block(

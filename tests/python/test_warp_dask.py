@@ -34,6 +34,18 @@ def test_the_chunks_do_not_show(mode, border):
             assert_array_equal(lazy.compute(), function(x, matrix, size, **options))
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("shift", [-30, 30])
+def test_the_chunks_do_not_show_beside_a_nan_of_weight_0(mode, shift):
+    x = np.random.default_rng(3).random((20, 60), np.float32)
+    x[[1, -2]] = np.nan
+    matrix = [[1, 0, shift], [0.013, 0.93, 0.4]]
+    lazy = tilefold.warp(dask.array.from_array(x, 10), matrix, mode=mode, border="edge")
+    whole = tilefold.warp(x, matrix, mode=mode, border="edge")
+    assert np.isfinite(whole).all()
+    assert_array_equal(lazy.compute(), whole)
+
+
 def test_a_batch_of_matrices_and_channels_last():
     random = np.random.default_rng(1)
     x = random.integers(0, 256, (3, 50, 60, 3), np.uint8)
