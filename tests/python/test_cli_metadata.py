@@ -2,6 +2,7 @@
 
 import os
 import stat
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,27 @@ def test_a_result_is_no_more_readable_than_its_input(mode, expected):
     output_of("run max_pool x.jpg kernel_size=2 -o earlier.npy --indices new.npy")
     for name in (by_resize("x.jpg", "4x4"), "earlier.npy", "new.npy"):
         assert stat.S_IMODE(Path(name).stat().st_mode) == expected
+
+
+def test_access_lists_give_a_result_no_more_readers():
+    def only_for(user, owner):
+        """Linux's entries: the owner, that user, the group, the mask, and all others."""
+        entries = [(1, owner, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+        return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *one) for one in entries)
+
+    for name in ("listed.png", "group.png"):
+        Image.fromarray(PIXELS).save(name)
+        Path(name).chmod(0o640)
+    Path("out").mkdir()
+    try:
+        os.setxattr("listed.png", "system.posix_acl_access", only_for(1234, owner=6))
+        os.setxattr("out", "system.posix_acl_default", only_for(5678, owner=7))
+    except (OSError, AttributeError):
+        pytest.skip("the file system has no access lists")
+    for _ in ("new", "replaced"):
+        output_of("resize listed.png group.png -o out --size 4 --overwrite")
+        assert os.getxattr("out/listed.png", "system.posix_acl_access") == only_for(1234, owner=6)
+        assert "system.posix_acl_access" not in os.listxattr("out/group.png")
 
 
 def test_the_results_of_a_private_folder_are_in_a_private_one():

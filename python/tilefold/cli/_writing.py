@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 # NumPy would write to its descriptor, and overlook a write that falls short.
 Contents = bytes | NDArray[Any]
 
+_ACCESS_LIST = "system.posix_acl_access"
+
 
 def check_destination(path: Path) -> None:
     """Lets a command refuse before its work, and not after."""
@@ -65,15 +67,14 @@ def _write_partial(
     partial: Path, contents: Contents, destination: Path, source: Path | None, is_durable: bool
 ) -> None:
     replaces = destination.exists()
-    original = source.stat() if source and source.is_file() else None
+    private = source if source and source.is_file() and _is_private(source) else None
     # Nobody else may open a private file's successor before it has the same permissions.
-    is_private = original and original.st_mode & 0o044 != 0o044
-    mode = 0o600 if replaces or is_private else 0o666
+    mode = 0o600 if replaces or private else 0o666
     with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         if replaces:
-            _copy_permissions(destination, partial, original if is_private else None)
-        elif original and is_private:
-            _share_like(original, partial, original.st_mode & 0o066 & ~_umask() | 0o600)
+            _copy_permissions(destination, partial, private)
+        elif private:
+            _share_like(private, partial, private.stat().st_mode & 0o066 & ~_umask() | 0o600)
         _write(file, contents)
         file.flush()
         if is_durable:
@@ -86,22 +87,44 @@ def _umask() -> int:
     return mask
 
 
-def _share_like(original: os.stat_result, target: Path, mode: int) -> None:
-    """Gives `target` this mode, less all that `original` denies to its group or to others."""
+def _access_list(path: Path) -> bytes | None:
+    """Linux's rights for further users and groups. A mode's bits for the group then limit all of
+    those, and no longer say what the file's own group may do."""
+    try:
+        return os.getxattr(path, _ACCESS_LIST)
+    except (OSError, AttributeError):
+        return None
+
+
+def _is_private(path: Path) -> bool:
+    return path.stat().st_mode & 0o044 != 0o044 or _access_list(path) is not None
+
+
+def _share_like(source: Path, target: Path, mode: int) -> None:
+    """Gives `target` this mode, less all that `source` denies to its group or to others."""
+    original, entries = source.stat(), _access_list(source)
     with suppress(OSError):
         os.chown(target, -1, original.st_gid)
-    allowed = original.st_mode if target.stat().st_gid == original.st_gid else 0
+    with suppress(OSError):
+        if entries and target.stat().st_gid == original.st_gid:
+            os.setxattr(target, _ACCESS_LIST, entries)
+        elif _access_list(target):  # It has inherited its folder's.
+            os.removexattr(target, _ACCESS_LIST)
+    has_same_readers = target.stat().st_gid == original.st_gid and (
+        bool(_access_list(target)) == bool(entries)
+    )
+    allowed = original.st_mode if has_same_readers else 0
     with suppress(PermissionError):  # A FAT drive has no permissions to set.
         target.chmod(stat.S_IMODE(mode) & (allowed | ~0o077))
 
 
-def _copy_permissions(earlier: Path, target: Path, private: os.stat_result | None) -> None:
+def _copy_permissions(earlier: Path, target: Path, private: Path | None) -> None:
     status = earlier.stat()
     # A member of the group can keep the group; only root can keep another's ownership.
     with suppress(OSError):
         os.chown(target, -1, status.st_gid)
         os.chown(target, status.st_uid, -1)
-    if private and not os.path.samestat(private, status):
+    if private and not private.samefile(earlier):
         _share_like(private, target, status.st_mode)
         return
     with suppress(PermissionError):  # A FAT drive has no permissions to set.
