@@ -656,3 +656,14 @@ def test_colours_become_srgb_where_the_profile_is_lost(mode, suffix):
         image.save("x.png", icc_profile=harmless)
         output_of(f"resize x.png -o out --size 6x8 --format {suffix} --overwrite")
         assert_array_equal(pixels_of(f"out/x.{suffix}", "RGBA"), image.convert("RGBA"))
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+def test_a_webp_animation_keeps_the_clear_canvas_around_its_frames(resized, bands):
+    frames = np.zeros((2, 8, 8, bands), np.uint8)
+    frames[0, 2:4, 2:6] = frames[1, 4:6, 2:6] = (200, 30, 30, 255)[:bands]
+    first, second = map(Image.fromarray, frames)
+    first.save("x.webp", save_all=True, append_images=[second], duration=50, lossless=True)
+    assert_array_equal(as_read("x.webp"), frames)
+    result = resized("x.webp", "16x16", "nearest")
+    assert_array_equal(frames_of(result, None)[0], frames.repeat(2, 1).repeat(2, 2))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilefold.cli.images import _png
+from tilefold.cli.images import _png, _webp
 from tilefold.cli.images._formats import Format
 from tilefold.cli.images._picture import ImageFile, Picture
 
@@ -72,7 +72,10 @@ def _encode_with_pillow(image: ImageFile, name: str, suffix: str, quality: int) 
     encoded = io.BytesIO()
     encoded.name = f"image{suffix}"  # It tells .j2k from .jp2, which are one format to Pillow.
     frames[0].save(encoded, name, **options)
-    return encoded.getvalue()
+    contents = encoded.getvalue()
+    if _webp.may_hide_alpha(contents) and any(one.is_transparent for one in image.pictures):
+        return _webp.with_alpha_flag(contents)
+    return contents
 
 
 def _encode_other(picture: Picture, name: str, suffix: str) -> bytes:

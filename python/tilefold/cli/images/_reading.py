@@ -1,5 +1,6 @@
 """The one reader: any image file, as upright pictures with samples of their own type."""
 
+import io
 import logging
 import os
 import re
@@ -14,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilefold.cli.images import _deep, _fits, _metadata, _png
+from tilefold.cli.images import _deep, _fits, _metadata, _png, _webp
 from tilefold.cli.images._limit import MAX_PIXELS, PixelCount
 from tilefold.cli.images._picture import LAB_SIGNS, ImageFile, Picture, Size, flips
 from tilefold.cli.images._placement import NO_GEOREFERENCING
@@ -179,6 +180,10 @@ def _read(
         import pillow_heif
 
         pillow_heif.register_heif_opener()
+    if _webp.may_hide_alpha(head):
+        image = Image.open(io.BytesIO(_webp.with_alpha_flag(file.read())))
+        read = _read_with_pillow(image, file, head, count, with_metadata, target)
+        return _webp.without_idle_alpha(read)
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
