@@ -667,3 +667,15 @@ def test_a_webp_animation_keeps_the_clear_canvas_around_its_frames(resized, band
     assert_array_equal(as_read("x.webp"), frames)
     result = resized("x.webp", "16x16", "nearest")
     assert_array_equal(frames_of(result, None)[0], frames.repeat(2, 1).repeat(2, 2))
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "tga", "pcx", "tif", "gif"])
+def test_a_palettes_transparency_is_laid_on_white(suffix):
+    image = Image.fromarray(np.uint8([[0, 1, 2, 3]]))
+    image.putpalette(COLOURS.tobytes())
+    image.save("x.png", transparency=bytes([0, 0, 51, 255]))
+    output_of(f"resize x.png -o out --fit 4 --format {suffix}")
+    assert_array_equal(pixels_of(f"out/x.{suffix}"), [[0, 1, 2, 3]])
+    first = (255, 0, 0, 0) if suffix == "gif" else (255,) * 4
+    expected = [first, (255,) * 4, (204, 204, 255, 255), (9, 99, 199, 255)]
+    assert_array_equal(pixels_of(f"out/x.{suffix}", "RGBA"), [expected])

@@ -118,6 +118,15 @@ def _on_white(picture: Picture) -> Picture:
     return replace(picture.holding(paper + (colours - paper) * (alpha / picture.white)), alpha=None)
 
 
+def _palette_on_white(palette: Array, keeps_one_clear: bool) -> Array:
+    colours, alpha = np.split(palette.astype(np.float32), [3], axis=1)
+    opaque = np.full_like(palette, 255)
+    opaque[:, :3] = np.rint(255 + (colours - 255) * (alpha / 255))
+    if keeps_one_clear and alpha.min() < 128:
+        opaque[alpha.argmin()] = palette[alpha.argmin()]
+    return opaque
+
+
 def _with_usual_gamma(picture: Picture, gamma: float) -> Picture:
     values, colours = picture.pixels.astype(np.float32), np.s_[..., : COLOUR_BANDS[picture.colour]]
     light = (values[colours] / picture.white).clip(0, 1) ** (1 / gamma)
@@ -134,13 +143,17 @@ def _fit_picture(
         losses.append("its colour profile")
         picture = _in_srgb(picture)
     if picture.palette is not None and "palette" in holds:
+        palette = picture.palette
         if picture.is_transparent and "clear" not in holds:
             losses.append("its transparency")
+        if target.name == "GIF" or "clear" not in holds:
+            palette = _palette_on_white(palette, keeps_one_clear=target.name == "GIF")
+            picture = replace(picture, palette=palette)
         if picture.dtype == np.uint8 or target.name == "TIFF":
             return picture
         if picture.pixels.max() < 256:
             indices = picture.pixels.astype(np.uint8)
-            return replace(picture, stored=indices, palette=picture.palette[:256])
+            return replace(picture, stored=indices, palette=palette[:256])
     if picture.clear is None or target.name != "PNG" or picture.bilevel:
         picture = picture.in_colours()
     if picture.bilevel and ("bilevel" not in holds or (picture.pixels % 255).any()):
