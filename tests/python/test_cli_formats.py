@@ -679,3 +679,12 @@ def test_a_palettes_transparency_is_laid_on_white(suffix):
     first = (255, 0, 0, 0) if suffix == "gif" else (255,) * 4
     expected = [first, (255,) * 4, (204, 204, 255, 255), (9, 99, 199, 255)]
     assert_array_equal(pixels_of(f"out/x.{suffix}", "RGBA"), [expected])
+
+
+def test_a_volume_in_one_page_keeps_its_axes(resized):
+    volume = np.moveaxis(WORDS, 2, 0)
+    options = {"volumetric": True, "tile": (2, 16, 16), "photometric": "minisblack"}
+    tifffile.imwrite("x.tif", volume, metadata={"axes": "ZYX"}, **options)
+    with tifffile.TiffFile(resized("x.tif", "6x8", "nearest")) as result:
+        assert result.series[0].axes == "ZYX"
+        assert_array_equal(result.asarray(), volume)

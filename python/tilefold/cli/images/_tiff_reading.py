@@ -148,7 +148,8 @@ def _layout(file: IO[bytes], page: Any, with_metadata: bool) -> Layout:
     if (text := page.shaped_description) and text.startswith("{"):
         facts = json.loads(text)
         array = {name: facts[name] for name in facts if with_metadata or name == "axes"}
-        array["shape"] = facts["shape"][: -len(page.shape)]
+        # A page that is a volume is written as a page for each slice.
+        array["shape"] = facts["shape"][: (page.imagedepth > 1) - len(page.shape)]
         if tuple(facts["shape"][-len(page.shape) :]) != page.shape:
             array = None
         else:
