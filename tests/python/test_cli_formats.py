@@ -688,3 +688,9 @@ def test_a_volume_in_one_page_keeps_its_axes(resized):
     with tifffile.TiffFile(resized("x.tif", "6x8", "nearest")) as result:
         assert result.series[0].axes == "ZYX"
         assert_array_equal(result.asarray(), volume)
+
+
+def test_a_call_of_one_axis_works_along_an_images_rows():
+    Image.fromarray(BYTES[..., :3]).save("x.png")
+    output_of("run interpolate x.png size=16x -o y.png")
+    assert_array_equal(pixels_of("y.png"), BYTES[..., :3].repeat(2, 1))

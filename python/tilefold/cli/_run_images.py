@@ -159,7 +159,7 @@ def _axis_placement(
 
 def placement(call: Call, before: Size, after: Size) -> Placement | None:
     """Where the result lies in the input, if that is certain."""
-    if call.backward or call.operator in WEIGHTED_OPERATORS:
+    if call.backward or call.operator in WEIGHTED_OPERATORS or call.spatial_axes != 2:
         return None
     keywords = call.keywords()
     if "box" in keywords or "region" in keywords:
