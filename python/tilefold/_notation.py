@@ -40,7 +40,8 @@ def _integer(text: str) -> int:
 def _real(text: str) -> float:
     number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text)
     if not number or not math.isfinite(float(text)):
-        raise ValueError("a number with a decimal point, not a comma")
+        hint = " with a decimal point, not a comma; x parts several, as in 0.5x0.4"
+        raise ValueError("a number" + (hint if "," in text else ", such as 0.5"))
     return float(text)
 
 

@@ -56,6 +56,8 @@ def test_options_are_printed_unless_they_are_the_default():
         ("avg_pool 1x1x4x4 kernel_size=2.5", "kernel_size is '2.5', but must be a whole number"),
         ("avg_pool 1x1x4x4 kernel_size=2 ceil_mode=2", "must be 0, 1, false or true"),
         ("interpolate 1x1x4x4 scale_factor=1,5", "decimal point, not a comma"),
+        ("interpolate 1x1x4x4 scale_factor=0.5,0.4", "x parts several, as in 0.5x0.4"),
+        ("interpolate 1x1x4x4 scale_factor=50%", "must be a number, such as 0.5"),
         ("conv_transpose 1x4x5x5 kernel_size=2", "give out_channels and kernel_size"),
         ("conv_transpose 1x4x5x5 out_channels=3 kernel_size=2 groups=2", "divide out_channels, 3"),
         ("conv_transpose 5x5 out_channels=3 kernel_size=2x2", "must have a channel axis"),
