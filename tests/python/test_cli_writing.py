@@ -149,6 +149,7 @@ def test_a_pipe_or_a_device_is_written_to_and_not_replaced():
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_a_short_write_of_the_standard_output(unbuffered, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut those files short too.
     command = [sys.executable, "-m", "tilefold", "explain", "avg_pool", "1x1x8x8", "kernel_size=2"]
     with open("plan.txt", "w") as output, files_limited_to(100):
         process = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, check=False)
