@@ -28,7 +28,12 @@ HWY_INLINE void add_terms(const Block& block, const float* terms, std::byte* row
 #pragma GCC unroll 4
     for (int64_t lane = first; lane < count; lane += kApart) {
       float* const to = reinterpret_cast<float*>(row) + block.offsets[lane];
-      hn::StoreU(hn::LoadU(run, to) + hn::LoadU(run, terms + lane * kRun), run, to);
+      if constexpr (kRun == 1) {  // The intrinsics for one float want it aligned.
+        const float sum = value_at<float>(reinterpret_cast<std::byte*>(to)) + terms[lane];
+        std::memcpy(to, &sum, sizeof(sum));
+      } else {
+        hn::StoreU(hn::LoadU(run, to) + hn::LoadU(run, terms + lane * kRun), run, to);
+      }
     }
   }
 }
