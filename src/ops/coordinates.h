@@ -23,8 +23,11 @@ struct Coordinates {
     float32_fused,    // f32((output + half) * step + shift), with one rounding
     rational,         // (output * numerator + offset) / denominator, exactly
     real,             // (output * slope + shift) / divisor, in float64
+    warp,             // (output + offset) * slope + shift - origin, rounded as a warp's blocks do
   };
   Rule rule = Rule::rational;
+  bool is_fused = false;  // For a warp: the product is not rounded.
+  bool is_wide = false;   // For a warp: the fraction is not rounded to a multiple of 2^-24.
   float step = 1;
   float half = 0;
   int64_t numerator = 1;
@@ -33,6 +36,7 @@ struct Coordinates {
   double slope = 1;
   double shift = 0;
   double divisor = 1;
+  int64_t origin = 0;
 
   TILEFOLD_HOST_DEVICE Position at(int64_t output) const {
     if (rule == Rule::rational) {
@@ -46,16 +50,21 @@ struct Coordinates {
       position = static_cast<double>(centre * step) + shift;
     } else if (rule == Rule::float32_fused) {
       position = fmaf(step, centre, static_cast<float>(shift));
+    } else if (rule == Rule::warp) {
+      const auto index = static_cast<double>(output + offset);
+      position = is_fused ? fma(index, slope, shift) : index * slope + shift;
+      if (!is_wide)
+        position = floor((position + (0x1.8p20 + 0x1p-25)) * 0x1p24) * 0x1p-24 - 0x1.8p20;
     } else {
       position = (static_cast<double>(output) * slope + shift) / divisor;
     }
     const double whole = floor(position);
-    return {static_cast<int64_t>(whole), position - whole};
+    return {static_cast<int64_t>(whole) - origin, position - whole};
   }
 
   // Inputs an output; negative for a mirrored region of interest.
   TILEFOLD_HOST_DEVICE double ratio() const {
-    if (rule == Rule::real) return slope / divisor;
+    if (rule == Rule::real || rule == Rule::warp) return slope / divisor;
     if (rule != Rule::rational) return step;
     return static_cast<double>(numerator) / static_cast<double>(denominator);
   }

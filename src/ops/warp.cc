@@ -1,7 +1,9 @@
 // The arguments of warp, warp_labels and grid_sample.
 #include "ops/warp.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ops/decisions.h"
 #include "ops/describe.h"
@@ -110,6 +112,14 @@ void describe_by_matrix(const auto& options, Warping::Filter filter, const Probl
   warping.filter = filter;
   warping.border = options.border;
   warping.fill = options.fill.value;
+  // A sum of nothing but `fill` must equal what is written where no sum is taken.
+  if (warping.taps() > 1 && filter != Warping::Filter::vote) {
+    const bool is_single = sum_dtype(work.dtype) == DType::float32;
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    if (is_single && !is_float(work.dtype) && std::isfinite(warping.fill))
+      warping.fill = static_cast<float>(std::clamp(warping.fill, -kLargest, kLargest));
+    warping.fill += 0.0;  // From -0 to 0.
+  }
   warping.fill_bits = bits_of_fill(warping.fill, work);
   read_warp_operands(options.operands, work, warping);
   read_warp_chunk(options.chunk, work, warping);

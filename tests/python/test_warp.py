@@ -269,6 +269,50 @@ def test_a_matrix_that_scales_flips_and_swaps_axes(mode, border, random):
             assert x.dtype.kind == "f" or (result != expected).mean() < 0.01
 
 
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("mode", MODES[:3])
+@pytest.mark.parametrize("layers", [1, 2, 3])
+def test_a_resize_of_fewer_layers_than_a_window(layers, mode, border, random):
+    x, size = random.random((layers, 130, 130), np.float32), (20, 128, 128)
+    matrix = np.array([[0.25, 0, 0, -1.25], [0, 1, 0, 0], [0, 0, 1, 0]])
+    expected = sample(x[:, :1, :1], coordinates(matrix, (20, 1, 1)), mode, border, 5)
+    result = tilefold.warp(x, matrix, size, mode, border, 5)
+    assert_allclose(result[:, :1, :1], expected, atol=5e-6)
+
+
+@pytest.mark.parametrize("mode", MODES[:3])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_resize_has_the_zero_weights_of_a_warp(dtype, mode, random):
+    """In float64, 100 * 1.1 is not 110. A tiny shear keeps the same matrix from being a resize."""
+    x = np.where(random.random((600, 600)) < 0.05, np.nan, 1).astype(dtype)
+    for matrix in np.array(
+        [
+            [[1.1, 0, 0], [0, 0.7, 0.3]],
+            [[-0.1, 0, 60], [0, -0.3, 400.1]],
+            [[0, 1.1, -7.7], [-0.7, 0, 490]],
+        ]
+    ):
+        sheared = matrix + np.c_[matrix[:, :2] == 0, [0, 0]] * 1e-200
+        inside = np.s_[1:, 1:]  # The shear moves a coordinate of exactly 0.
+        result, expected = (tilefold.warp(x, each, mode=mode) for each in (matrix, sheared))
+        assert_allclose(result[inside], expected[inside], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("int16", -1023.49999), ("uint16", 40000.501), ("float32", -0.0)]
+)
+@pytest.mark.parametrize("mode", MODES[:3])
+def test_fill_has_one_value_near_the_array_and_far_from_it(mode, dtype, fill):
+    result = tilefold.warp(np.ones((8, 8), dtype), np.eye(3), (1, 128), mode, fill=fill)
+    assert result[0, 20].tobytes() == result[0, 100].tobytes()
+
+
+def test_nearest_copies_the_bits_of_float64():
+    x = np.array([[0x7FF0000000000001, 1 << 63]], np.uint64).view(np.float64)
+    result = tilefold.warp(x, np.eye(3), (1, 3), "nearest", fill=-0.0)
+    assert result.view(np.uint64).tolist() == [[0x7FF0000000000001, 1 << 63, 1 << 63]]
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("shape", "channel_axis"), [((2, 40, 50, 60), None), ((90, 80, 41), -1), ((200, 150, 3), -1)]

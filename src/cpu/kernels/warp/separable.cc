@@ -53,15 +53,32 @@ bool has_zeros_outside(const Warping& warping) {
          warping.filter != Warping::Filter::nearest;
 }
 
-AxisMap map_of(const Warping& warping, int64_t inputs, int64_t results, double slope,
-               double shift) {
-  if (inputs == results && slope == 1 && shift == 0) return AxisMap::identity(inputs);
-  AxisRule rule{.kind = AxisRule::Kind::filter, .input_size = inputs, .output_size = results};
-  rule.coordinates = {.rule = Coordinates::Rule::real, .slope = slope, .shift = shift};
+// For the `results` that it computes, in the order in which the coordinate rises. Its coordinates
+// have the bits of the blocks', so that the same taps have a weight of 0.
+AxisMap map_of(const Pass& pass, const WarpMatrix& matrix, int axis, int result_axis,
+               Range results) {
+  const Warping& warping = pass.coordinates.warping();
+  const double slope = matrix.rows[axis][result_axis];
+  const int64_t origin = warping.output_origin[result_axis];
+  const Coordinates coordinates{
+      .rule = Coordinates::Rule::warp,
+      .is_fused = result_axis == 2,
+      .is_wide = portable::is_wide(warping, pass.work.dtype),
+      .offset = slope > 0 ? origin + results.begin : 1 - origin - results.end,
+      .slope = std::abs(slope),
+      .shift = matrix.rows[axis][3],
+      .origin = warping.input_origin[axis]};
+  const int64_t inputs = pass.work.source_size[axis];
+  const bool is_in_place =
+      coordinates.slope == 1 && coordinates.shift == real(coordinates.origin - coordinates.offset);
+  if (inputs == results.size() && is_in_place) return AxisMap::identity(inputs);
+  AxisRule rule{.kind = AxisRule::Kind::filter,
+                .input_size = inputs,
+                .output_size = results.size(),
+                .coordinates = coordinates};
   if (warping.filter == Warping::Filter::nearest) {
     rule.kind = AxisRule::Kind::nearest;
     rule.rounding = AxisRule::Rounding::half_up;
-    rule.coordinates.shift += 0x1p-25;  // The blocks round a coordinate to a multiple of 2^-24.
   } else if (warping.filter == Warping::Filter::cubic) {
     rule.filter.curve = Filter::Curve::cubic;
   }
@@ -96,8 +113,6 @@ bool Separable::may_serve(const Work& work) {
   constexpr int64_t kLeastResults = int64_t{1} << 18;
   using enum Warping::Filter;
   const auto& warping = std::get<Warping>(work.kind);
-  // The maps pick the nearest as the blocks do in float32.
-  if (warping.filter == nearest && work.dtype == DType::float64) return false;
   return work.direction == Direction::forward && !warping.has_grid && !warping.has_displacement() &&
          (work.batch == 1 || !warping.batched_matrix) && warping.filter != spline &&
          warping.filter != vote && product(work.result_size) >= kLeastResults;
@@ -120,6 +135,7 @@ std::shared_ptr<const Separable::Resize> Separable::plan_resize(const Pass& pass
     const double margin = warping.border == Border::edge || has_zeros_outside(warping) ? -kFarthest
                           : warping.filter == Warping::Filter::cubic                   ? 1
                                                                                        : 0;
+    if (2 * margin > real(inputs - 1)) return nullptr;
     const Range right = line.within(margin, real(inputs - 1) - margin, results);
     if (right.size() <= 0) return nullptr;
     // Whole rows are written fastest.
@@ -127,9 +143,7 @@ std::shared_ptr<const Separable::Resize> Separable::plan_resize(const Pass& pass
     const Range computed = near.size() == results ? near : right;
     resize.right[line.result_axis] = right;
     resize.computed[line.result_axis] = computed;
-    const int64_t first = line.slope > 0 ? computed.begin : computed.end - 1;
-    sum.maps[axis] = map_of(warping, inputs, computed.size(), std::abs(line.slope),
-                            line.slope * real(first) + line.shift);
+    sum.maps[axis] = map_of(pass, matrix, axis, line.result_axis, computed);
     work.result_size[axis] = computed.size();
   }
   work.kind = sum;

@@ -106,11 +106,16 @@ void filter_wide_by(const Windows& windows, const Block& block, const std::byte*
       for (int64_t channel = 0; channel < channels; ++channel) {
         const std::byte* const from = plane + channel * next_channel;
         prefetch_line(reinterpret_cast<std::uintptr_t>(from) + last * sizeof(Element) + ahead);
-        double sum = wide_sum<Element, kFirstAxis, false>(axes, lane, from);
+        double& sum = sums[channel * kPitch + at + lane];
+        if constexpr (kTaps == 1) {  // Bits are copied.
+          sum =
+              outside[lane] != 0 ? fill : value_at<Element>(from + last * int64_t{sizeof(Element)});
+          continue;
+        }
+        sum = wide_sum<Element, kFirstAxis, false>(axes, lane, from);
         if (HWY_UNLIKELY(std::isnan(sum)))
           sum = wide_sum<Element, kFirstAxis, true>(axes, lane, from);
         if (outside[lane] != 0) sum += outside[lane] * fill;
-        sums[channel * kPitch + at + lane] = sum;
       }
     }
   }
