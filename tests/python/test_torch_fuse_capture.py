@@ -82,6 +82,27 @@ def test_a_size_of_one_keeps_its_meaning(use, batches):
         torch.testing.assert_close(fast(sample(batch, 2, 3, 3)), model(sample(batch, 2, 3, 3)))
 
 
+@pytest.mark.parametrize("counts", [(3, 0, 1, 0, 2), (0, 1, 3)])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda boxes: boxes.sum() if len(boxes) else torch.tensor(-1.0),
+        lambda boxes: torch.tensor(-1.0) if boxes.numel() == 0 else boxes.max(),
+        lambda boxes: boxes.sum() / max(len(boxes), 1),
+        lambda boxes: torch.ones(len(boxes[:1]), len(boxes[1:])),
+    ],
+)
+def test_so_does_a_size_of_zero(use, counts):
+    def model(x, boxes):
+        return up(x).argmax(1), use(boxes)
+
+    fast, x = fuse(model), sample(1, 2, 3, 3)
+    with captures() as frames:
+        for count in counts:
+            torch.testing.assert_close(fast(x, sample(count, 4)), model(x, sample(count, 4)))
+    assert len(frames) == 2
+
+
 def test_numbers_that_keep_changing_stop_causing_captures():
     def model(x, size, threshold):
         return functional.interpolate(x, size, mode="bilinear") > threshold

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, fx, nn
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.checkpoint import checkpoint
 
 from tilefold import _torch_private as private
@@ -68,6 +69,7 @@ def set_aside(*, for_all_sizes: bool) -> Iterator[None]:
         warnings.filterwarnings("ignore", module=r"torch\._dynamo")
         if for_all_sizes:
             replace(private.dynamo_utils, "run_node", shapes.run_fake_node)
+            replace(ShapeEnv, "create_symbol", shapes.create_symbol)
         replace(builder, "wrap_symfloat", _wrap_float)
         replace(builder, "wrap_numpy_ndarray", _wrap_numpy_scalar)
         replace(private.AutogradFunction, "call_function", _leave_autograd_function)

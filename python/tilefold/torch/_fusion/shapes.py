@@ -36,6 +36,24 @@ _KEEPS_SHAPE = re.compile(
 _checked_forms: set[str] = set()
 
 
+def create_symbol(
+    create: Callable[..., Any], environment: Any, value: Any, *rest: Any, **named: Any
+) -> Any:
+    """Keeps a length of 0 out of the graphs for other lengths.
+
+    Where sizes of 1 vary, PyTorch lets a symbol stand for 0 too, but reasons that it is positive.
+    So `if len(boxes):` would hold for no boxes.
+    """
+    if not (named.get("do_not_specialize_zero_one") and named.get("positive", True)):
+        return create(environment, value, *rest, **named)
+    symbol = create(
+        environment, value, *rest, **{**named, "do_not_specialize_zero_one": value != 0}
+    )
+    if (bounds := environment.var_to_range.get(symbol)) is not None and bounds.lower == 0:
+        environment.var_to_range[symbol] = type(bounds)(1, bounds.upper)
+    return symbol
+
+
 def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) -> Any:
     """`run` is the function with which Dynamo runs a node on fake tensors."""
     x = value_of(operand_of(node))
