@@ -1,5 +1,6 @@
 """A fused model gives PyTorch's results whatever it writes to, and however it is copied or run."""
 
+import contextlib
 import copy
 import pickle
 import random
@@ -12,6 +13,7 @@ import torch
 from torch import fx, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -19,6 +21,7 @@ import tilefold.torch
 from fusion_support import always_folding as always_folding
 from fusion_support import assert_agree, rewrites
 from fusion_support import fresh_compiler as fresh_compiler
+from tilefold._tracing import is_watched
 from tilefold.torch import fuse
 from tilefold.torch._fusion import pending
 from tilefold.torch._fusion import rewrites as patterns
@@ -453,6 +456,107 @@ class Attending(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def modes():
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.is_autocast_enabled("cpu"),
+        torch.backends.cuda.flash_sdp_enabled(),
+        is_watched(by=("transform",)),
+    )
+
+
+def inside(block):
+    def run(function, x):
+        with block():
+            return function(x)
+
+    return run
+
+
+BLOCKS = {
+    "no_grad": inside(torch.no_grad),
+    "inference_mode": inside(torch.inference_mode),
+    "autocast": inside(lambda: torch.autocast("cpu")),
+    "attention": inside(lambda: sdpa_kernel(SDPBackend.MATH)),
+    "forward mode": inside(torch.autograd.forward_ad.dual_level),
+    "vmap": lambda function, x: torch.func.vmap(function)(x),
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+def test_an_error_leaves_the_blocks_that_it_is_in(block):
+    def model(x, indices):
+        y = up(x).argmax(1) + x.flatten().index_select(0, indices[0])
+        y = y + block(lambda x: x.flatten().index_select(0, indices[1]), x)
+        with torch.no_grad(), torch.autocast("cpu"):
+            return y + x.flatten().index_select(0, indices[2])
+
+    fast, x, before = fuse(model), sample(1, 2, 3, 3), modes()
+    good = torch.zeros(3, 1, dtype=torch.int64)
+    for bad in torch.eye(3, dtype=torch.int64):
+        with pytest.raises((IndexError, RuntimeError), match="out of"):
+            fast(x, 99 * bad[:, None])
+        assert modes() == before
+        torch.testing.assert_close(fast(x, good), model(x, good))
+    assert rewrites()[0]
+
+
+def factor_or_zero(matrix):
+    try:
+        return torch.linalg.cholesky(matrix)
+    except (ValueError, torch.linalg.LinAlgError):
+        return matrix * 0
+
+
+def factor_in_blocks(matrix):
+    try:
+        with torch.no_grad():
+            try:
+                return factor(matrix)
+            finally:
+                matrix = matrix * 2
+    except:  # noqa: E722
+        return matrix
+
+
+def factor_or_same(matrix):
+    with contextlib.suppress(RuntimeError):
+        matrix = factor(matrix)
+    return matrix
+
+
+def factor(matrix):
+    return torch.linalg.cholesky(matrix)
+
+
+@pytest.mark.parametrize("attempt", [factor_or_zero, factor_in_blocks, factor_or_same])
+def test_the_model_catches_its_errors(attempt):
+    def model(x, matrix):
+        return attempt(matrix), up(x).argmax(1)
+
+    fast, x = fuse(model), sample(1, 2, 3, 3)
+    for matrix in (4 * torch.eye(2), -torch.eye(2)):
+        torch.testing.assert_close(fast(x, matrix), model(x, matrix))
+    assert rewrites()[0]
+
+
+def test_a_block_that_catches_nothing_is_captured():
+    def model(x, names):
+        try:
+            axis = names["channels"]
+        except KeyError:
+            axis = 1
+        try:
+            resized = up(x)
+        finally:
+            names.clear()
+        return resized.argmax(axis)
+
+    fuse(model)(sample(1, 2, 3, 3), {})
+    assert rewrites()[0]
+
+
 def test_pytorchs_fast_paths_stay():
     model, x = Attending().eval(), sample(2, 6, 32)
     padding, fast = torch.arange(6) >= torch.tensor([[6], [3]]), fuse(model)

@@ -5,6 +5,7 @@ Getting a graph:
     frames.py       has Dynamo capture the frames of a fused call
     habits.py       keeps Dynamo's habits from showing meanwhile
     shapes.py       keeps it from tying a graph to sizes
+    errors.py       has an error inside a graph act as it would in the model
     reach.py        whether a frame can reach a resize at all
     uncaptured.py   tells the report where a resize ran outside a graph, and why
     backend.py      the backend, which also keeps Inductor from pooling and resizing by itself

@@ -16,7 +16,7 @@ from torch.fx.node import map_arg
 from tilefold import _core
 from tilefold import _torch_private as private
 from tilefold.torch import _formats, _rules, _sizes
-from tilefold.torch._fusion import nodes, resizes
+from tilefold.torch._fusion import errors, nodes, resizes
 from tilefold.torch._fusion.nodes import operand_of, value_of
 from tilefold.torch._fusion.rewrites import graphs_in, rewrite
 from tilefold.torch._operators import calls
@@ -47,6 +47,8 @@ def backend(
         inner.recompile()
     patches = {**private.options_of_mode(mode or "default"), **(options or {})}
     if any(entry.reason == _rules.MAY_IGNORE_FACTOR for entry, _ in forward):
+        for inner in graphs_in(graph):
+            errors.leave_blocks_on_error(inner)
         compiled = graph.forward  # Inductor would pick other pixels than the model does.
         forward = [one for one in forward if one[0].taken or not kernels.served()]
     else:

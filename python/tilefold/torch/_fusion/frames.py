@@ -17,7 +17,7 @@ from torch import fx, nn
 
 from tilefold import _torch_private as private
 from tilefold._tracing import is_watched
-from tilefold.torch._fusion import habits, reach, uncaptured
+from tilefold.torch._fusion import errors, habits, reach, uncaptured
 from tilefold.torch._fusion.rewrites import graphs_in, rewrite, take_gpu_resizes
 from tilefold.torch._overrides import kernels
 
@@ -155,6 +155,8 @@ def _backend_for(cuda: bool) -> Callable[..., Any]:
         rewrite(module, cuda=cuda)
         if cuda:
             take_gpu_resizes(module)
+        for inner in graphs_in(module):
+            errors.leave_blocks_on_error(inner)
         return uncaptured.as_graph(module.forward)
 
     return run_rewritten

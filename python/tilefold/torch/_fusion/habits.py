@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.checkpoint import checkpoint
 
 from tilefold import _torch_private as private
-from tilefold.torch._fusion import shapes
+from tilefold.torch._fusion import errors, shapes
 
 _SETTINGS = {
     # One graph for all sizes.
@@ -70,6 +70,8 @@ def set_aside(*, for_all_sizes: bool) -> Iterator[None]:
         if for_all_sizes:
             replace(private.dynamo_utils, "run_node", shapes.run_fake_node)
             replace(ShapeEnv, "create_symbol", shapes.create_symbol)
+        replace(private.dynamo_utils, "run_node", errors.run_unless_caught)
+        put(vars(contextlib.suppress.__enter__), private.NEVER_TRACED, True)
         replace(builder, "wrap_symfloat", _wrap_float)
         replace(builder, "wrap_numpy_ndarray", _wrap_numpy_scalar)
         replace(private.AutogradFunction, "call_function", _leave_autograd_function)

@@ -36,6 +36,11 @@ def is_ours(code: CodeType) -> bool:
     return code.co_filename.startswith(_OURS)
 
 
+def is_library(code: CodeType) -> bool:
+    """Whether it is ours or PyTorch's."""
+    return code.co_filename.startswith((_OURS, _PYTORCH))
+
+
 def cause_of(message: str, stack: Sequence[FrameSummary]) -> str:
     """The model's line at which Dynamo stopped, and the first line of its message."""
     words = message.strip().partition("\n")[0]
@@ -84,7 +89,7 @@ def note_resize(x: Tensor, obstacle: str | None) -> None:
         code = frame.f_code
         if code.co_name == "captured_graph":
             return
-        if place is None and not code.co_filename.startswith((_OURS, _PYTORCH)):
+        if place is None and not is_library(code):
             place = f"{Path(code.co_filename).name}:{frame.f_lineno}"
         cause = cause or _causes.get(code)
     reason = f"not captured. {cause or 'Dynamo is turned off here, or skips this code'}"
