@@ -204,6 +204,20 @@ def test_a_fused_module_is_a_second_handle_on_the_model():
             assert rewrites() == (["head.0"], [])
 
 
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_wrapper_around_the_fused_forward_runs_once(captured):
+    """As Accelerate wraps it for mixed precision."""
+    model = nn.Sequential(
+        nn.Upsample(scale_factor=2) if captured else nn.Tanh(), nn.Conv2d(4, 2, 3)
+    )
+    fast, x = fuse(model), sample(1, 4, 5, 5)
+    wanted, inner = 2 * model(x), fast.forward
+    fast.forward = lambda x: 2 * inner(x)
+    for call in (fast, fast.forward, model):
+        torch.testing.assert_close(call(x), wanted)
+        assert len(rewrites()[0]) == captured
+
+
 def test_a_slice_of_a_fused_sequence_runs_only_its_layers():
     model = nn.Sequential(nn.Upsample(scale_factor=4), nn.Conv2d(64, 8, 3), nn.Flatten())
     fast, x = fuse(fuse(model)), sample(1, 64, 5, 5)

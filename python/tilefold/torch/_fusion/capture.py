@@ -92,6 +92,9 @@ def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
         return call
 
     def forward(*arguments: Any, **keywords: Any) -> Any:
+        # A wrapper that was stored as the model's `forward` is what has called this one.
+        if "forward" in model.__dict__:
+            return type(model).forward(model, *arguments, **keywords)
         return model.forward(*arguments, **keywords)  # A GraphModule replaces its own.
 
     members = {
