@@ -225,6 +225,42 @@ def test_a_slice_of_a_fused_sequence_runs_only_its_layers():
         assert_agree(fast, model, x)
         assert rewrites() == (["1"], [])
         assert_agree(fast[:2], model[:2], x)
+        assert_agree(pickle.loads(pickle.dumps(fast[:2])), model[:2], x)
+
+
+def test_a_shallow_copy_has_attributes_of_its_own():
+    model, x = nn.Upsample(scale_factor=2), sample(1, 1, 3, 3)
+    twin = copy.copy(fuse(model))
+    twin.scale_factor = 3
+    assert (model(x).shape[-1], twin(x).shape[-1]) == (6, 9)
+
+
+def test_a_registry_of_subclasses_keeps_the_models_class():
+    registry = {}
+
+    class Registered(nn.Upsample):
+        def __init_subclass__(cls, *, name):
+            registry[name] = cls
+
+    class Doubling(Registered, name="doubling"):
+        pass
+
+    assert fuse(Doubling(scale_factor=2))(sample(1, 1, 3, 3)).shape[-1] == 6
+    assert registry == {"doubling": Doubling}
+
+
+def test_a_graph_that_is_edited_through_the_fused_module_runs_as_edited():
+    model, x = (
+        torch.fx.symbolic_trace(lambda x: functional.interpolate(x, 4).neg()),
+        sample(1, 1, 3, 3),
+    )
+    fast = fuse(model)
+    wanted = fast(x).abs()
+    (node,) = fast.graph.find_nodes(op="call_method", target="neg")
+    node.target = "abs"
+    fast.recompile()
+    for call in (fast, fast.forward, model):
+        torch.testing.assert_close(call(x), wanted)
 
 
 def test_a_weight_with_operators_of_its_own_is_left_to_them():

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from tilefold._tracing import Watcher, is_watched
 
@@ -74,15 +74,22 @@ class _Fused:
         return name if is_decorated else (partial(fuse, cuda=self._cuda), (self._original,))
 
 
+class _Unregistered(nn.Module):
+    """Stands before the model's class, whose hook might register a handle's class in its place."""
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
 def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
     """Of a subclass, so that the model's own methods and the keys of its `state_dict` stay."""
     kind: Any = type(model)
     fuse_alike = partial(fuse, cuda=cuda)
 
     def method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
-        inherited = getattr(kind, name)
+        inherited: Any = getattr(kind, name, None)
 
-        # Some modules make others of their class, as a slice of a `Sequential` does.
+        # `DataParallel` makes other objects of the handle's class.
         @functools.wraps(inherited)
         def call(self: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
             if self is handle and not (isinstance(own, _Fused) and is_watched(by=_TRACERS)):
@@ -97,7 +104,15 @@ def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
             return type(model).forward(model, *arguments, **keywords)
         return model.forward(*arguments, **keywords)  # A GraphModule replaces its own.
 
+    @functools.wraps(kind.__init__)
+    def make_plain(self: nn.Module, /, *arguments: Any, **keywords: Any) -> None:
+        """A module may build another of its own class, as a slice of a `Sequential` does."""
+        object.__setattr__(self, "__class__", kind)
+        kind.__init__(self, *arguments, **keywords)
+
     members = {
+        "__init__": make_plain,
+        "__copy__": method("__copy__", lambda: fuse_alike(copy.copy(model))),
         "__call__": method("__call__", _Fused(model, cuda)),
         "forward": method("forward", _Fused(forward, cuda)),
         "__reduce_ex__": method("__reduce_ex__", lambda _protocol: (fuse_alike, (model,))),
@@ -108,8 +123,9 @@ def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
         members["__deepcopy__"] = method(
             "__deepcopy__", lambda memo: fuse_alike(copy.deepcopy(model, memo))
         )
-    if hasattr(kind, "__copy__"):
-        members["__copy__"] = method("__copy__", lambda: fuse_alike(copy.copy(model)))
-    handle: nn.Module = object.__new__(type(kind.__name__, (kind,), members))
+    if isinstance(model, fx.GraphModule):  # It stores the new code in its class.
+        members["recompile"] = method("recompile", model.recompile)
+    bases = (kind,) if isinstance(model, _Unregistered) else (_Unregistered, kind)
+    handle: nn.Module = object.__new__(type(kind.__name__, bases, members))
     object.__setattr__(handle, "__dict__", model.__dict__)
     return handle
