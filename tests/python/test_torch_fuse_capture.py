@@ -1,6 +1,7 @@
 """`fuse` captures once for all sizes, recovers what it can around a gap, and reports the rest."""
 
 import inspect
+import math
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fusion_support import always_folding as always_folding
 from fusion_support import assert_agree, captures, rewrites
 from fusion_support import fresh_compiler as fresh_compiler
 from tilefold.torch import fuse
+from tilefold.torch._fusion import frames as frames_module
 from torch_support import fresh_report as fresh_report
 from torch_support import sample, taken
 
@@ -114,6 +116,30 @@ def test_numbers_that_keep_changing_stop_causing_captures():
             assert torch.equal(fast(*arguments), model(*arguments))
     assert len(frames) <= 2
     assert rewrites()[0]
+
+
+def test_a_detectors_rounded_sizes_end_at_its_backbone(monkeypatch):
+    """With those sizes as formulas, Mask R-CNN would take minutes to capture."""
+    backbone = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.Upsample(scale_factor=2), nn.Conv2d(8, 4, 3))
+    lengths, rewrite = [], frames_module.rewrite
+
+    def model(x):
+        x = functional.interpolate(x, scale_factor=1.28, mode="bilinear")
+        extra = [math.ceil(length / 8) * 8 - length for length in x.shape[2:]]
+        return backbone(functional.pad(x, (0, extra[1], 0, extra[0])))
+
+    def note_lengths(module, **options):
+        for node in module.graph.find_nodes(op="call_function", target=torch.conv2d):
+            lengths.extend(map(str, node.meta["example_value"].shape))
+        rewrite(module, **options)
+
+    monkeypatch.setattr(frames_module, "rewrite", note_lengths)
+    fast = fuse(model)
+    for size in ((10, 14), (21, 9)):
+        assert_agree(fast, model, sample(1, 3, *size))
+        assert len(rewrites()[0]) == 1
+    assert lengths
+    assert not any("ToInt" in length for length in lengths)
 
 
 def test_options_may_be_arguments():

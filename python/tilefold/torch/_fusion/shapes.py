@@ -60,6 +60,8 @@ def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) 
     plainly, name = partial(run, tracer, node, *rest), name_of(node)
     if not isinstance(x, Tensor) or nodes.has_subclass(node) or private.is_transformed(x):
         return plainly()
+    if _starts_on_tangled_sizes(node, x):
+        raise private.Unsupported("a strided convolution's size was rounded from floats twice")
     if name in ("squeeze", "squeeze_") and x.ndim:
         return _squeezed(node, x)
     if name == "gt" and len(node.args) == 2 and nodes.is_number(node.args[1]):
@@ -80,6 +82,18 @@ def run_fake_node(run: Callable[..., Any], tracer: Any, node: Node, *rest: Any) 
             raise
     # Some parameters take an integer, but no symbolic one: `scale_factor`, for example.
     return run(tracer, node, *map_aggregate(rest, _sizes.fixed))
+
+
+def _starts_on_tangled_sizes(node: Node, x: Tensor) -> bool:
+    """A detector scales its image and rounds the size up. SymPy takes minutes over what follows.
+
+    A new graph gets plain symbols. It may start here, since no rewrite crosses a stride.
+    """
+    if not re.fullmatch(r"conv\dd", name_of(node)):
+        return False
+    given = nodes.arguments_of(node, "input", "weight", bias=None, stride=1)
+    has_stride = any(stride != 1 for stride in nodes.listed(nodes.constant(given["stride"])))
+    return has_stride and any(str(length).count("ToInt(") > 1 for length in x.shape)
 
 
 def _resized(node: Node, x: Tensor, shape: Sequence[Length], run: Callable[[], Tensor]) -> Tensor:
@@ -159,5 +173,18 @@ def _shape_of(node: Node, x: Tensor) -> Any:
         if not all(isinstance(length, int | torch.SymInt) for length in lengths):
             return None
         known = [length for length in lengths if length != -1]
-        return [x.numel() // math.prod(known) if length == -1 else length for length in lengths]
+        return [_quotient(x.shape, known) if length == -1 else length for length in lengths]
     return None
+
+
+def _quotient(dividends: Sequence[Length], divisors: Sequence[Length]) -> Length:
+    """Of two products. SymPy takes seconds to cancel long factors, such as a detector's sizes."""
+    remaining, divisor = list(dividends), 1
+    for length in divisors:
+        for index, other in enumerate(remaining):
+            if str(other) == str(length):
+                del remaining[index]
+                break
+        else:
+            divisor *= length
+    return math.prod(remaining) // divisor
