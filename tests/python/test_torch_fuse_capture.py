@@ -227,6 +227,23 @@ def test_a_break_between_a_resize_and_its_reader_is_reported():
     assert line_of(model, "print") in refusal.reason
 
 
+def test_an_inner_function_may_leave_a_graph():
+    """Dynamo's code then holds the function's globals as a constant, and has no hash."""
+
+    def counts(x):
+        labels = up(x).argmax(1)
+        return sorted(range(len(x)), key=lambda index: int(labels[index].sum()) + len(x))
+
+    def later(x):
+        return up(x), lambda: x + 1
+
+    x = sample(2, 5, 6, 6)
+    assert fuse(counts)(x) == counts(x)
+    assert len(rewrites()[0]) == 1
+    resized, function = fuse(later)(x)
+    torch.testing.assert_close((resized, function()), (up(x), x + 1))
+
+
 def test_a_resize_where_dynamo_is_turned_off_is_reported():
     hidden = torch.compiler.disable(labels_of)
     fuse(lambda x: hidden(x))(sample(1, 5, 6, 6))

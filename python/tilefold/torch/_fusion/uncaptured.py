@@ -10,12 +10,12 @@ import inspect
 import itertools
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from traceback import FrameSummary
 from types import CodeType, FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -29,7 +29,8 @@ CAPTURED_NAMES = ("fused_", _RESUMED)
 
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
 _PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_causes: WeakKeyDictionary[CodeType, str] = WeakKeyDictionary()
+#: By the code's `id`. Dynamo's code may hold a constant that has no hash.
+_causes: dict[int, str] = {}
 
 
 def is_ours(code: CodeType) -> bool:
@@ -51,8 +52,14 @@ def cause_of(message: str, stack: Sequence[FrameSummary]) -> str:
     return f"Dynamo stops{where}: {words}"
 
 
+def _keep(code: CodeType, cause: str) -> None:
+    if id(code) not in _causes:
+        weakref.finalize(code, _causes.pop, id(code), None)
+    _causes[id(code)] = cause
+
+
 def note_break(code: CodeType, gap: Any) -> None:
-    _causes[code] = cause_of(gap.reason, gap.user_stack)
+    _keep(code, cause_of(gap.reason, gap.user_stack))
 
 
 def note_failure(code: CodeType, error: BaseException) -> None:
@@ -60,9 +67,7 @@ def note_failure(code: CodeType, error: BaseException) -> None:
     while hasattr(error.__cause__, "real_stack"):
         error = error.__cause__  # type: ignore[assignment]
     start = FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)
-    _causes[code] = cause_of(
-        str(error) or repr(error), getattr(error, "real_stack", None) or [start]
-    )
+    _keep(code, cause_of(str(error) or repr(error), getattr(error, "real_stack", None) or [start]))
 
 
 def as_graph(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,7 +96,7 @@ def note_resize(x: Tensor, obstacle: str | None) -> None:
             return
         if place is None and not is_library(code):
             place = f"{Path(code.co_filename).name}:{frame.f_lineno}"
-        cause = cause or _causes.get(code)
+        cause = cause or _causes.get(id(code))
     reason = f"not captured. {cause or 'Dynamo is turned off here, or skips this code'}"
     note_rewrite((OPERATOR, place or "the model", 0), x, False, reason)
 
@@ -101,7 +106,7 @@ def note_returned(site: Site, x: Tensor) -> None:
     frames = [frame.f_code for frame in _frames()]
     for callee, code in itertools.pairwise(frames):
         # A function goes on after a break by calling the rest of itself.
-        if not callee.co_name.startswith(_RESUMED) and not is_ours(code) and code in _causes:
-            reason = f"the resized tensor leaves the graph. {_causes[code]}"
+        if not callee.co_name.startswith(_RESUMED) and not is_ours(code) and id(code) in _causes:
+            reason = f"the resized tensor leaves the graph. {_causes[id(code)]}"
             note_rewrite(site, x, False, reason)
             return
