@@ -50,11 +50,15 @@ class _Fused:
     __slots__ = ("__dict__", "__weakref__", "_captured", "_cuda", "_original")
 
     def __init__(self, original: Callable[..., Any], cuda: bool) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._original, self._cuda = original, cuda
+        self.capture_anew()
+
+    def capture_anew(self) -> None:
         # Imported here, so that only a program that fuses pays for Dynamo.
         from tilefold.torch._fusion.frames import Captured
 
-        functools.update_wrapper(self, original, updated=())
-        self._original, self._cuda, self._captured = original, cuda, Captured(original, cuda)
+        self._captured = Captured(self._original, self._cuda)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if is_watched(by=_TRACERS):
@@ -110,11 +114,17 @@ def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
         object.__setattr__(self, "__class__", kind)
         kind.__init__(self, *arguments, **keywords)
 
+    calls = {"__call__": _Fused(model, cuda), "forward": _Fused(forward, cuda)}
+
+    def recompile() -> Any:
+        for call in calls.values():
+            call.capture_anew()  # PyTorch 2.9 does not notice that the code has changed.
+        return cast(fx.GraphModule, model).recompile()
+
     members = {
         "__init__": make_plain,
         "__copy__": method("__copy__", lambda: fuse_alike(copy.copy(model))),
-        "__call__": method("__call__", _Fused(model, cuda)),
-        "forward": method("forward", _Fused(forward, cuda)),
+        **{name: method(name, call) for name, call in calls.items()},
         "__reduce_ex__": method("__reduce_ex__", lambda _protocol: (fuse_alike, (model,))),
         "__module__": kind.__module__,
     }
@@ -124,7 +134,7 @@ def _second_handle(model: nn.Module, cuda: bool) -> nn.Module:
             "__deepcopy__", lambda memo: fuse_alike(copy.deepcopy(model, memo))
         )
     if isinstance(model, fx.GraphModule):  # It stores the new code in its class.
-        members["recompile"] = method("recompile", model.recompile)
+        members["recompile"] = method("recompile", recompile)
     bases = (kind,) if isinstance(model, _Unregistered) else (_Unregistered, kind)
     handle: nn.Module = object.__new__(type(kind.__name__, bases, members))
     object.__setattr__(handle, "__dict__", model.__dict__)
