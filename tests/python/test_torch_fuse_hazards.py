@@ -328,6 +328,14 @@ def test_numpys_scalars(hop):
     assert fuse(Vocoder(hop))(torch.arange(8.0)[None, None]).tolist() == [[[1.5, 5.5]]]
 
 
+def test_a_tensor_of_a_numpy_scalar_has_its_type():
+    def model(x, weight, spacing):
+        return conv(up(x), weight), torch.tensor([spacing * 2])
+
+    _, made = fuse(model)(*ones(), np.float64(0.1))
+    assert (made.dtype, made.item()) == (torch.float64, 0.2)
+
+
 def test_random_numbers_follow_their_seeds():
     def model(x, weight):
         drawn = torch.from_numpy(np.random.rand(1)), random.random(), torch.rand(1)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -73,7 +72,7 @@ def set_aside(*, for_all_sizes: bool) -> Iterator[None]:
         replace(private.dynamo_utils, "run_node", errors.run_unless_caught)
         put(vars(contextlib.suppress.__enter__), private.NEVER_TRACED, True)
         replace(builder, "wrap_symfloat", _wrap_float)
-        replace(builder, "wrap_numpy_ndarray", _wrap_numpy_scalar)
+        replace(builder, "wrap_numpy_ndarray", _leave_numpy_scalar)
         replace(private.AutogradFunction, "call_function", _leave_autograd_function)
         # Traced, these two give up their fast paths, which treat padded rows otherwise.
         put(vars(nn.TransformerEncoder.forward), private.NEVER_TRACED, True)
@@ -90,11 +89,9 @@ def _wrap_float(wrap: Callable[..., Any], builder: Any, value: float) -> Any:
         return wrap(builder, value)
 
 
-def _wrap_numpy_scalar(_wrap: Callable[..., Any], builder: Any, value: Any) -> Any:
-    """Dynamo would make it an array. Only a float64 computes as Python's own number does."""
-    if value.dtype != np.float64:
-        raise private.Unsupported(f"a NumPy scalar of {value.dtype}")
-    return builder.wrap_literal(float(value))
+def _leave_numpy_scalar(_wrap: Callable[..., Any], _builder: Any, value: Any) -> Any:
+    """Dynamo would make it an array. As a Python number, it would give tensors another type."""
+    raise private.Unsupported(f"a NumPy scalar of {value.dtype}")
 
 
 def _leave_autograd_function(*_call: Any, **_named: Any) -> Any:
