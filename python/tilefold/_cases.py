@@ -65,6 +65,8 @@ def _parse_row(header: list[str], cells: list[str]) -> Case:
     operator = parse_operator(row["op"])
     call = Call(operator, parse_shape(row["input"]), parse_arguments(operator, [row["args"]]))
     fixed = {name: parse_variant(name, row[name]) for name in VARIANTS if row.get(name)}
+    # Arguments that make no call are a fault of the file. A refused variant is only one of its row.
+    call.plan()
     variants: dict[str, Any] = fixed
     return Case(replace(call, model=" ".join(row.get("model", "").split()), **variants), fixed)
 
@@ -90,8 +92,6 @@ def read_cases(path: Path) -> list[Case]:
             cells = [cell.strip() for cell in row]
             if any(cells) and not cells[0].startswith("#") and _names(cells) != header:
                 cases.append(_parse_row(header, cells))
-                # Arguments that make no call are found here, where the line is known.
-                cases[-1].call.plan()
     except (ValueError, TypeError, csv.Error) as error:
         raise ValueError(f"{path}, line {start + rows.line_num}: {error}") from None
     if not cases:
