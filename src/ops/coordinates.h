@@ -17,6 +17,11 @@ struct Position {
   double fraction;
 };
 
+// A warp rounds a coordinate to a multiple of 2^-24 by adding both of these, and cutting off the
+// lower bits. The first gives the sum a fixed exponent. Its blocks and its maps must round alike.
+inline constexpr double kWarpSplitter = 0x1.8p20;
+inline constexpr double kWarpHalfStep = 0x1p-25;
+
 struct Coordinates {
   enum class Rule : std::uint8_t {
     float32_product,  // f32((output + half) * step) + shift
@@ -54,7 +59,8 @@ struct Coordinates {
       const auto index = static_cast<double>(output + offset);
       position = is_fused ? fma(index, slope, shift) : index * slope + shift;
       if (!is_wide)
-        position = floor((position + (0x1.8p20 + 0x1p-25)) * 0x1p24) * 0x1p-24 - 0x1.8p20;
+        position =
+            floor((position + (kWarpSplitter + kWarpHalfStep)) * 0x1p24) * 0x1p-24 - kWarpSplitter;
     } else {
       position = (static_cast<double>(output) * slope + shift) / divisor;
     }

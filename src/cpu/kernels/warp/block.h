@@ -106,7 +106,7 @@ struct Gradients {
 };
 
 // The type in which the filters store their sums of an array of `dtype`.
-inline DType sums_dtype(DType dtype) { return dtype == DType::uint8 ? dtype : DType::float32; }
+inline DType stored_dtype(DType dtype) { return dtype == DType::uint8 ? dtype : DType::float32; }
 
 // The vector loops. They write whole vectors, except to a `Destination`. `plane` is the first of
 // the channels.
@@ -123,7 +123,7 @@ struct Primitives {
   // block lies well inside the array, or well outside it.
   bool (*find_plain_windows)(const Windows& windows, const WarpMatrix& matrix, Block& block);
 
-  // These two write `sums_dtype`. False if they met a NaN, which may have crossed a weight of 0.
+  // These two write `stored_dtype`. False if they met a NaN, which may have crossed a weight of 0.
   bool (*filter)(const Windows& windows, const Block& block, const std::byte* plane,
                  int64_t channels, const Destination& to) = nullptr;
   // For 2 to 4 adjacent channels, which are adjacent in `to` as well. The block must have room.

@@ -177,10 +177,11 @@ enum class Along : std::uint8_t { none, width, depth };
 
 template <class Element>
 HWY_INLINE Along adjacent_axis(const Windows& windows, const Block& block) {
+  const bool is_deep = windows.taps == 2 && windows.steps[0][1] == 1;
+  if (!windows.is_adjacent && !is_deep) return Along::none;
   // Two single bytes are loaded as a word, which takes no shuffle.
   if (windows.taps * sizeof(Element) == 2 && !has_room(windows, block)) return Along::none;
-  if (windows.is_adjacent) return Along::width;
-  return windows.taps == 2 && windows.steps[0][1] == 1 ? Along::depth : Along::none;
+  return windows.is_adjacent ? Along::width : Along::depth;
 }
 
 // Asks for the lines that a later block will read in place of this vector's windows.

@@ -165,8 +165,9 @@ bool filter_any(const Windows& windows, const Block& block, const std::byte* pla
   constexpr bool kIsFloat = std::is_same_v<Element, float>;
   const bool in_pairs = kIsFloat && windows.taps == 2 && windows.is_adjacent;
   using enum Along;
-  constexpr std::array kLinear{filter<Element, 2, none>, filter < Element, 2,
-                               kIsFloat ? none : width >, filter<Element, 2, depth>};
+  constexpr Along kWidthOrNone = kIsFloat ? none : width;  // Adjacent floats go in pairs instead.
+  constexpr std::array kLinear{filter<Element, 2, none>, filter<Element, 2, kWidthOrNone>,
+                               filter<Element, 2, depth>};
   const Along along = adjacent_axis<Element>(windows, block);
   const auto loop = windows.taps == 2 ? kLinear[static_cast<size_t>(along)]
                     : along == width  ? filter<Element, 4, width>

@@ -160,7 +160,7 @@ class SampleStage final : public BlockStage {
   void sum(int64_t sample, Range channels) {
     const Strided& result = pass().buffers.result;
     const DType dtype = pass().work.dtype;
-    const DType sums = sums_dtype(pass().array.dtype);
+    const DType sums = stored_dtype(pass().array.dtype);
     const bool interleaves =
         has_pixels_ && channels.size() > 1 && primitives().has_room(windows(), block());
     const auto [to, packing, is_staged] = way_to(sample, channels, interleaves, sums, values());

@@ -21,6 +21,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE::warps {
 
+// The permute that keeps the first 2, 3 or 4 of every four lanes.
+HWY_INLINE Words first_of_four(int64_t kept) {
+  alignas(64) static constexpr int32_t kKeptLanes[3][16]{
+      {0, 1, 4, 5, 8, 9, 12, 13},
+      {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14},
+      {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
+  return hn::And(hn::Load(Tag<int32_t>(), kKeptLanes[kept - 2]),
+                 splat(static_cast<int32_t>(kStep - 1)));
+}
+
 // Says which bytes of a load are the channels of the pixel that starts at its element `first`.
 template <class Element>
 HWY_INLINE Words bytes_of_pixel(int64_t first) {
@@ -47,14 +57,8 @@ bool filter_pixels_by(const Windows& windows, const Block& block, const std::byt
   constexpr int64_t kSize = sizeof(Element);
   constexpr int64_t kResults = kStep / 4;
   constexpr int kTapsOfALoad = 4 / kSize;
-  // For 2, 3 and 4 channels.
-  alignas(64) static constexpr int32_t kStoredLanes[3][16]{
-      {0, 1, 4, 5, 8, 9, 12, 13},
-      {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14},
-      {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
   const Tag<int32_t> words;
-  const Words stored_lanes =
-      hn::And(hn::Load(words, kStoredLanes[channels - 2]), splat(static_cast<int32_t>(kStep - 1)));
+  const Words stored_lanes = first_of_four(channels);
   const Words result_of_lane = hn::ShiftRight<2>(hn::Iota(words, 0));
   const Floats fill = splat(static_cast<float>(windows.warping.fill));
   const auto steps = windows.steps;
@@ -142,8 +146,6 @@ bool filter_bytes(const Windows& windows, const Block& block, const std::byte* p
   const Floats fill = splat(static_cast<float>(windows.warping.fill));
   const bool has_fill = block.has_outside && windows.warping.fill != 0;
   alignas(16) static constexpr int32_t kThreeOfFourBytes[4]{0x04020100, 0x09080605, 0x0E0D0C0A, 0};
-  alignas(64) static constexpr int32_t kThreeOfFourWords[16]{0, 1, 2,  4,  5,  6,
-                                                             8, 9, 10, 12, 13, 14};
   Writer<std::array<std::byte, kChannels>> writer(to);
   for (int64_t at = 0; at < count; at += kStep, writer.advance()) {
     fetch_ahead<1>(windows, block, plane, at);
@@ -158,8 +160,7 @@ bool filter_bytes(const Windows& windows, const Block& block, const std::byte* p
       packed = hn::Or(hn::Or(packed, hn::And(red, splat(255))), hn::ShiftLeft<24>(alpha));
     } else {
       packed = hn::TableLookupBytes(hn::Or(packed, red), hn::LoadDup128(words, kThreeOfFourBytes));
-      packed = permute(packed, hn::And(hn::Load(words, kThreeOfFourWords),
-                                       splat(static_cast<int32_t>(kStep - 1))));
+      packed = permute(packed, first_of_four(3));
     }
     if (HWY_LIKELY(writer.room() * kChannels >= 4 * kStep)) {
       hn::StoreU(packed, words, reinterpret_cast<int32_t*>(writer.place()));

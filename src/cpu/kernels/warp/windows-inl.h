@@ -7,14 +7,15 @@
 #endif
 
 #include "cpu/kernels/warp/coordinates-inl.h"
+#include "ops/coordinates.h"
 
 #if TILEFOLD_VECTORS
 HWY_BEFORE_NAMESPACE();
 namespace tilefold::cpu::HWY_NAMESPACE::warps {
 
-// The sum of a coordinate and this has the whole part in its upper word, less a constant, and the
-// fraction in its lower word. Any coordinate past 2^19, or NaN, gives a whole part past 2^19.
-inline constexpr double kSplitter = 0x1.8p20;
+// The sum of a coordinate and `kWarpSplitter` has the whole part in its upper word, beside this,
+// and the fraction in its lower word. Any coordinate past 2^19, or NaN, gives a whole part past
+// 2^19.
 inline constexpr int32_t kSplitterWord = 0x41380000;
 
 struct Split {
@@ -26,7 +27,7 @@ struct Split {
 template <int kTaps>
 HWY_INLINE Split split(Doubles lower, Doubles upper, Words origin, bool halves_to_even) {
   const Tag<int32_t> words;
-  const Doubles splitter = splat(kSplitter + 0x1p-25 + (kTaps == 1 ? 0.5 : 0));
+  const Doubles splitter = splat(kWarpSplitter + kWarpHalfStep + (kTaps == 1 ? 0.5 : 0));
   const Words one = hn::BitCast(words, hn::Add(lower, splitter));
   const Words other = hn::BitCast(words, hn::Add(upper, splitter));
   const auto low = hn::BitCast(Tag<std::uint32_t>(), hn::ConcatEven(words, other, one));
